@@ -1,0 +1,257 @@
+"""What the columns of a log are."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import tomli_w
+
+from tfctr.errors import InputError, check_format_version
+
+FORMAT_VERSION = 1
+TASKS = ("binary", "regression", "ranking")
+NUMERIC_ENCODINGS = ("quantile", "log_square", "piecewise", "value")
+TIME_PARTS = ("hour", "weekday", "period")
+MAX_LIST_LENGTH = 4096
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column that the model reads. An option left at None is chosen from the data."""
+
+    name: str
+    kind: ClassVar[str]
+
+    def _require(self, holds: bool, rule: str) -> None:
+        if not holds:
+            raise InputError(f'Feature "{self.name}": {rule}.')
+
+    def _require_counts(self, *options: str, most: int = 2**31 - 1) -> None:
+        for option in options:
+            value = getattr(self, option)
+            holds = value is None or (isinstance(value, int) and 1 <= value <= most)
+            self._require(holds, f"{option} must be a whole number from 1 to {most:,}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Tokens(Feature):
+    """A column of ids, looked up in a vocabulary.
+
+    Values seen fewer than `min_count` times, or beyond the `max_size` most frequent, share one row.
+    `hash_buckets` hashes values instead. `shares` names a feature whose vocabulary this one uses.
+    """
+
+    _: KW_ONLY
+    min_count: int | None = None
+    max_size: int | None = None
+    hash_buckets: int | None = None
+    shares: str | None = None
+
+    def __post_init__(self) -> None:
+        self._require_counts("min_count", "max_size", "hash_buckets")
+
+    @property
+    def vocabulary(self) -> str:
+        """The name of the feature that owns this one's vocabulary."""
+        return self.shares or self.name
+
+
+@dataclass(frozen=True)
+class Categorical(Tokens):
+    """One id a row."""
+
+    kind = "categorical"
+
+
+@dataclass(frozen=True)
+class MultiValued(Tokens):
+    """A list of ids a row, each written `id:weight` if `weighted`.
+
+    A list is cut to its last `max_length` values, whose weights sum to 1 if `normalize`.
+    """
+
+    kind = "multi_valued"
+    separator: str = "|"
+    max_length: int | None = None
+    weighted: bool = False
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_counts("max_length", most=MAX_LIST_LENGTH)
+        self._require(isinstance(self.separator, str) and self.separator != "", "separator must be some text")
+        self._require(not (self.weighted and self.separator == ":"), '":" already marks the weights')
+
+
+@dataclass(frozen=True)
+class SparseRow(Tokens):
+    """A libffm line (`field:id:value …`) or, if not `field_aware`, a libsvm line, without its label."""
+
+    kind = "sparse_row"
+    name: str = "features"
+    field_aware: bool = True
+    max_length: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_counts("max_length", most=MAX_LIST_LENGTH)
+
+
+@dataclass(frozen=True)
+class Numeric(Feature):
+    """One number a row.
+
+    `encoding` is "quantile" or "log_square" (one id a bin), "piecewise" (a piecewise-linear function
+    over quantile bins) or "value" (normalised and bounded).
+    """
+
+    kind = "numeric"
+    encoding: str | None = None
+    bins: int | None = None
+
+    def __post_init__(self) -> None:
+        self._require(self.encoding in (None, *NUMERIC_ENCODINGS), f"encoding is one of {NUMERIC_ENCODINGS}")
+        self._require_counts("bins", most=MAX_LIST_LENGTH)
+
+
+@dataclass(frozen=True)
+class Vector(Feature):
+    """`dim` numbers a row, such as a pretrained embedding."""
+
+    kind = "vector"
+    dim: int
+
+    def __post_init__(self) -> None:
+        self._require_counts("dim", most=MAX_LIST_LENGTH)
+
+
+@dataclass(frozen=True)
+class Timestamp(Feature):
+    """A date and time, which gives one field for each of `parts`.
+
+    The parts are "hour" of the day, "weekday", and "period" (quantile bins of the time itself).
+    `format` is a strptime pattern, for text whose spelling is ambiguous or unusual.
+    """
+
+    kind = "timestamp"
+    format: str | None = None
+    parts: Sequence[str] = ("hour", "weekday")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parts", tuple(self.parts))
+        self._require(bool(self.parts) and set(self.parts) <= set(TIME_PARTS), f"parts are from {TIME_PARTS}")
+
+
+_KINDS = {kind.kind: kind for kind in (Categorical, MultiValued, SparseRow, Numeric, Vector, Timestamp)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema:
+    """The label, the features, and the columns that steer training.
+
+    `weight`, `group` and `time` name columns, which may be features too. `columns` names, in order, the
+    columns of a file with no header. `training_only` maps features to the value that they take when serving.
+    """
+
+    label: str | None = None
+    features: Sequence[Feature]
+    task: str = "binary"
+    weight: str | None = None
+    group: str | None = None
+    time: str | None = None
+    columns: Sequence[str] = ()
+    training_only: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "features", tuple(self.features))
+        object.__setattr__(self, "columns", tuple(self.columns))
+        names = [feature.name for feature in self.features]
+        if self.task not in TASKS:
+            raise InputError(f'The task is one of {", ".join(TASKS)}, not "{self.task}".')
+        if not self.served_features:
+            raise InputError("The schema has no features to predict from.")
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(f'The schema lists the feature "{repeated[0]}" twice.')
+        if self.label in names:
+            raise InputError(f'"{self.label}" is the label, so it cannot be a feature too.')
+        for name in self.training_only:
+            if not isinstance(self[name], Categorical | Numeric):
+                raise InputError(f'"{name}" must be categorical or numeric to be training-only.')
+        for feature in self.features:
+            if isinstance(feature, Tokens) and feature.shares is not None:
+                owner = self[feature.shares]
+                if not isinstance(owner, Tokens) or owner.shares is not None:
+                    raise InputError(
+                        f'"{feature.name}" shares "{owner.name}", which has no vocabulary of its own.'
+                    )
+
+    def __getitem__(self, name: str) -> Feature:
+        for feature in self.features:
+            if feature.name == name:
+                return feature
+        raise InputError(f'The schema has no feature "{name}".')
+
+    @property
+    def served_features(self) -> tuple[Feature, ...]:
+        """The features that a request holds."""
+        return tuple(feature for feature in self.features if feature.name not in self.training_only)
+
+    def get_config(self) -> dict[str, Any]:
+        """Plain data for TOML or JSON, without the options that are at their defaults."""
+        features = [{"name": f.name, "kind": f.kind, **_changed_options(f)} for f in self.features]
+        return {"format_version": FORMAT_VERSION, **_changed_options(self), "features": features}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Schema:
+        options = dict(config)
+        check_format_version(options.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, "The schema")
+        features = []
+        for entry in map(dict, options.pop("features", [])):
+            kind, what = entry.pop("kind", None), f'Feature "{entry.get("name", "")}"'
+            if kind not in _KINDS:
+                raise InputError(f"{what}: kind is one of {', '.join(_KINDS)}, not {kind!r}.")
+            features.append(_build(_KINDS[kind], entry, what))
+        return _build(cls, {**options, "features": features}, "The schema")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_text(tomli_w.dumps(self.get_config()), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Schema:
+        config = read_toml(path)
+        try:
+            return cls.from_config(config)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not a TOML file: {error}.") from None
+
+
+def _changed_options(described: Feature | Schema) -> dict[str, Any]:
+    options = {
+        field.name: (getattr(described, field.name), field.default) for field in dataclasses.fields(described)
+    }
+    return {name: value for name, (value, default) in options.items() if value not in (default, {})}
+
+
+def _build(kind: type[Any], options: Mapping[str, Any], what: str) -> Any:
+    known = [field.name for field in dataclasses.fields(kind)]
+    if unknown := [name for name in options if name not in known]:
+        raise InputError(f'{what} has no option "{unknown[0]}". Its options are {", ".join(known)}.')
+    try:
+        return kind(**options)
+    except TypeError as error:
+        raise InputError(f"{what}: {error}.") from None
