@@ -1,0 +1,90 @@
+"""Publish, list, roll back and prune the versions in a model folder."""
+
+import contextlib
+import errno
+import logging
+import os
+import shutil
+from pathlib import Path
+
+from tfctr.errors import InputError
+from tfctr.serving import deployment
+from tfctr.serving.folders import PathLike, find_version, list_versions, numbered, resolve
+from tfctr.serving.metadata import read_metadata
+from tfctr.serving.staging import flush, staging_folder
+
+__all__ = ["check_keep", "list_versions", "prune", "publish", "resolve", "rollback"]
+
+
+def publish(staged: Path) -> Path:
+    """Give a finished staging folder the next free number, in one step."""
+    directory = staged.parent
+    flush(*staged.rglob("*"), staged)
+    while True:
+        version = directory / str(max((int(path.name) for path in numbered(directory)), default=0) + 1)
+        try:
+            staged.rename(version)
+            break
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Else another run took the number.
+                raise
+    flush(directory)
+    deployment.refresh(directory)
+    return version
+
+
+def rollback(directory: PathLike, to: int | None = None) -> Path:
+    """Publish an earlier version again under a new number: `to`, or else the model before the current one.
+
+    Nothing is deleted, and a running server switches over as it does for any new version.
+    """
+    source = _previous(Path(directory)) if to is None else find_version(directory, to)
+    replaced = int(resolve(directory).name)
+    with staging_folder(Path(directory)) as staged:
+        shutil.copytree(source, staged, copy_function=_link_or_copy, dirs_exist_ok=True)
+        version = publish(staged)
+    for label, number in deployment.read_labels(directory).items():
+        if number == replaced:
+            logging.getLogger("tfctr").warning(
+                f'The label "{label}" still names version {number}. '
+                f"Once the server has loaded version {version.name}, pass --label {label}={version.name}."
+            )
+    return version
+
+
+def prune(directory: PathLike, keep: int) -> list[Path]:
+    """Delete all but the newest `keep` versions and those with a label. Returns what was deleted."""
+    check_keep(keep)
+    labelled = deployment.read_labels(directory).values()
+    old = [version for version in list_versions(directory)[:-keep] if int(version.name) not in labelled]
+    for version in old:
+        # Out of the server's sight first, so that it never meets half a version. Another run may be faster.
+        with staging_folder(Path(directory)) as trash, contextlib.suppress(FileNotFoundError):
+            version.rename(trash / version.name)
+    deployment.refresh(directory)
+    return old
+
+
+def check_keep(keep: int | None) -> None:
+    if keep is not None and keep < 1:
+        raise InputError(f"The number of versions to keep is 1 or more, not {keep}.")
+
+
+def _previous(directory: Path) -> Path:
+    """The version before the one that first held the current model, so that two rollbacks go two back."""
+    current = read_metadata(directory)["export_id"]
+    earlier = None
+    for version in list_versions(directory):
+        if read_metadata(version)["export_id"] == current:
+            break
+        earlier = version
+    if earlier is None:
+        raise InputError(f"{directory} has no earlier model to roll back to.")
+    return earlier
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)
