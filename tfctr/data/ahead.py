@@ -1,0 +1,25 @@
+"""Working ahead of a consumer, in order and within a bound."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def run_ahead(calls: Iterable[Callable[[], T]], threads: int) -> Generator[T, None, None]:
+    """The calls' results in order, with `threads` of them under way."""
+    pool = ThreadPoolExecutor(threads, "tfctr-read")
+    running: deque[Future[T]] = deque()
+    try:
+        for call in calls:
+            running.append(pool.submit(call))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

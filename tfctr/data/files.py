@@ -1,0 +1,64 @@
+"""From paths, globs and folders to files."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from tfctr.errors import InputError
+
+_NOT_DATA = re.compile(r"[._].*|(readme|license)\b.*|.*\.(crc|md|toml)", re.IGNORECASE)
+
+
+def find_files(source: str | os.PathLike[str]) -> list[Path]:
+    """The files that a path, folder or glob names. Numbers in names sort by value: day_2, day_10."""
+    text = os.fspath(source)
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text):
+        raise InputError(f"{text} is a URL, and tfctr reads local files. Download or mount it first.")
+    if not text:
+        raise InputError("The path of the data is empty.")
+    path = Path(os.path.expanduser(text))  # noqa: PTH111  Path's own raises for an unknown user.
+    if os.path.isfile(path):  # noqa: PTH113  Path's own raises for a name that is too long.
+        return [path]
+    if os.path.isdir(path):  # noqa: PTH112
+        files = _files_under(path)
+    elif os.path.exists(path):  # noqa: PTH110
+        raise InputError(f"{text} is a pipe or a device. Save the data to a file: it is read more than once.")
+    elif re.search(r"[*?[]", text):
+        matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207  The pattern may be absolute.
+        files = [file for match in matches if not _is_marker(match) for file in _files_under(match)]
+    else:
+        raise InputError(f"{text}: no such file or folder.")
+    if not files:
+        raise InputError(f"{text}: no data files found.")
+    return sorted(set(files), key=_natural_order)
+
+
+def partitions_of(path: Path) -> dict[str, str]:
+    """The Hive partitions in a file's path."""
+    pairs = [map(unquote, folder.split("=", 1)) for folder in path.parent.parts if "=" in folder[1:]]
+    return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
+
+
+def _files_under(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path] if path.is_file() else []
+    try:
+        children = [
+            child for child in path.iterdir() if "=" in child.name or not _NOT_DATA.fullmatch(child.name)
+        ]
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    return [file for child in children if not child.name.startswith(".") for file in _files_under(child)]
+
+
+def _is_marker(path: Path) -> bool:
+    return path.name in ("_SUCCESS", "_metadata", "_common_metadata", "_temporary")
+
+
+def _natural_order(path: Path) -> tuple[list[int | str], str]:
+    pieces = re.split(r"([0-9]+)", str(path))
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], str(path)

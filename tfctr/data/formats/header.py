@@ -1,0 +1,157 @@
+"""The delimiter and the column names of delimited text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tfctr.data.formats.lines import MAX_LINE_BYTES
+from tfctr.data.names import loosely
+from tfctr.data.values.numbers import MISSING
+from tfctr.schema import Schema
+
+_DELIMITERS = "\t;,\x01| "  # In order of preference: commas also occur in numbers, and bars in lists.
+_TITLE_ROWS = 20
+_NUMBER = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+
+
+@dataclass(frozen=True)
+class Header:
+    delimiter: str
+    names: Sequence[str]
+    cells: Sequence[str] = ()  # The header row as written. Empty if the file has none.
+    lines: int = 0  # Lines above the first row.
+
+
+@dataclass(frozen=True)
+class _Record:
+    cells: list[str]
+    last_line: int
+
+
+def split_records(text: str, delimiter: str) -> Any:
+    return csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, skipinitialspace=True)
+
+
+def find_header(text: str, schema: Schema | None, expected: Sequence[str]) -> Header:
+    """Read the top of a file. A row that holds the `expected` names is the header, whatever is above it."""
+    wanted = {loosely(name) for name in expected if not _NUMBER.fullmatch(name)}
+    delimiters = [delimiter for delimiter in _DELIMITERS if delimiter in text] or [","]
+    readings = {d: list(itertools.islice(_records(text, d), 100)) for d in dict.fromkeys([*delimiters, ","])}
+    named = {d: _row_of_names(records, wanted) for d, records in readings.items()}
+
+    def fit(delimiter: str) -> tuple[int, bool, float]:
+        records, (matches, row) = readings[delimiter], named[delimiter]
+        widths = Counter(len(record.cells) for record in records[row:])
+        width, count = widths.most_common(1)[0] if widths else (1, 0)
+        if matches:
+            width = len(records[row].cells)
+        regular = count / max(widths.total(), 1)
+        if width == 1:
+            return matches, False, regular + (delimiter == ",") / 1000
+        return matches, regular >= 0.5 or matches > 0, regular - (delimiter in "| ") / 4
+
+    delimiter = max(readings, key=fit)
+    records, (matches, row) = readings[delimiter], named[delimiter]
+    known = schema.columns if schema else ()
+    if not records:
+        return Header(delimiter, ())
+    if matches and (2 * matches >= len(wanted) or not known):
+        return _with_names(delimiter, records[row], records[row + 1 :])
+    if not known and (guess := _guess_header_row(records)) is not None:
+        return _with_names(delimiter, records[guess], records[guess + 1 :])
+    return Header(delimiter, _names_by_position(records, schema))
+
+
+def _records(text: str, delimiter: str) -> Iterator[_Record]:
+    reader = split_records(text, delimiter)
+    for cells in reader:
+        if "".join(cells).strip():
+            yield _Record([cell.strip() for cell in cells], reader.line_num)
+
+
+def _row_of_names(records: Sequence[_Record], wanted: set[str]) -> tuple[int, int]:
+    """How many wanted names the best row holds, and its index."""
+    best = 0, 0
+    for row, record in enumerate(records[:_TITLE_ROWS] if wanted else ()):
+        matches = len(wanted.intersection(map(loosely, record.cells)))
+        if matches > best[0] and (matches > 1 or _may_be_header(records, row)):
+            best = matches, row
+        if best[0] == len(wanted) and len(record.cells) > 1 and all(record.cells):
+            break
+    return best
+
+
+def _may_be_header(records: Sequence[_Record], row: int) -> bool:
+    """One familiar word makes no header of a title, or of a row below the real header."""
+    width = _usual_width(records)
+    return not _is_title(records[row], width) and all(_is_title(above, width) for above in records[:row])
+
+
+def _usual_width(records: Sequence[_Record]) -> int:
+    widths = Counter(len(record.cells) for record in records)
+    return max(widths, key=lambda width: (widths[width], width))
+
+
+def _is_title(record: _Record, width: int) -> bool:
+    filled = sum(map(bool, record.cells))
+    return 2 * filled < width or (filled == 1 < width and bool(record.cells[0]))
+
+
+def _guess_header_row(records: Sequence[_Record]) -> int | None:
+    width = _usual_width(records)
+    rows = [row for row, record in enumerate(records[:_TITLE_ROWS]) if not _is_title(record, width)]
+    if not rows:
+        return None
+    top = records[rows[0]].cells
+    if len(top) > 2 and top == [str(i) for i in range(len(top))]:  # As pandas names an array's columns.
+        return rows[0]
+    below = [record.cells for record in records[rows[0] + 1 :] if record.cells != top]
+    columns = [(name, [cells[i] for cells in below if cells[i:] and cells[i]]) for i, name in enumerate(top)]
+    words = [(name, values) for name, values in columns if not _NUMBER.fullmatch(name)]
+    if len(words) == len(top) and not any(name in values for name, values in words):
+        return rows[0]
+    word_above_numbers = any(
+        name.lower() not in MISSING and len(values) >= 5 and all(map(_NUMBER.fullmatch, values))
+        for name, values in words
+    )
+    return rows[0] if word_above_numbers else None
+
+
+def _with_names(delimiter: str, header: _Record, below: Sequence[_Record]) -> Header:
+    cells = header.cells
+    width = _usual_width(below) if below else len(cells)
+    # A delimiter may end every row but not the header, or the header alone.
+    if width > len(cells) and len(below) > 1 and all(_ends_empty(row, len(cells)) for row in below):
+        cells = cells + [""] * (width - len(cells))
+    elif not any(cells[width:]):
+        cells = cells[:width]
+    names = [cell or f"column_{i}" for i, cell in enumerate(cells, 1)]
+    return Header(delimiter, names, header.cells, header.last_line)
+
+
+def _ends_empty(record: _Record, width: int) -> bool:
+    return len(record.cells) > width and not any(record.cells[width:])
+
+
+def _names_by_position(records: Sequence[_Record], schema: Schema | None) -> list[str]:
+    width = _usual_width(records)
+    numbered = [f"column_{i}" for i in range(1, width + 1)]
+    if schema is None or not schema.columns:
+        return numbered
+    known = list(schema.columns)
+    if any(len(record.cells) == len(known) for record in records[:1]) or width == len(known):
+        return known
+    if width == len(known) - 1 and schema.label in known:
+        return [name for name in known if name != schema.label]
+    if all(_ends_empty(record, len(known)) for record in records):
+        return known + numbered[len(known) :]
+    return known  # Reading then names the first line of another width.

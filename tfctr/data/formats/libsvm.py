@@ -1,0 +1,97 @@
+"""libsvm (`label id:value …`) and libffm (`label field:id:value …`) text."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfctr.data.formats.lines import Block, block_bytes, read_blocks
+from tfctr.data.table import Chunk, Parse, Table
+from tfctr.schema import Schema, SparseRow
+
+QID = "qid"
+_LINE = re.compile(r"([^\s:,;]+\s+)?(qid:\S+\s*)?(\d+:[^\s,;|]+\s*)*+")
+_LABEL_ONLY = re.compile(r"[+-]?[\d.]+")
+
+
+def is_libsvm(head: Block, schema: Schema | None) -> bool:
+    lines = _content_lines(head)
+    if not lines or not (_LINE.fullmatch(lines[0]) or _LABEL_ONLY.fullmatch(lines[0])):
+        return bool(lines) and _expects_sparse(schema) and ":" in lines[0]
+    return _expects_sparse(schema) or any(_LINE.fullmatch(line) for line in lines)
+
+
+def _expects_sparse(schema: Schema | None) -> bool:
+    return schema is not None and isinstance(schema.features[0], SparseRow)
+
+
+def _content_lines(head: Block) -> list[str]:
+    lines = (line.partition("#")[0].strip() for line in head.text().split("\n", 200)[:200])
+    return [line for line in lines if line]
+
+
+class LibsvmTable(Table):
+    """Gives the label, the query id if there is one, and the rest of each line."""
+
+    def __init__(self, head: Block, schema: Schema | None) -> None:
+        self.path, self.name = head.path, str(head.path)
+        self._file, self._block_bytes = head.path, block_bytes(head)
+        lines = _content_lines(head)
+        tokens = [token for line in lines for token in line.split(None, 4)[:4] if re.match(r"\d+:", token)]
+        self.field_aware = 2 * sum(token.count(":") == 2 for token in tokens) > len(tokens)
+        self._label = (schema and schema.label) or "label"
+        self._features = schema.features[0].name if schema and _expects_sparse(schema) else "features"
+        self.columns = [self._features]
+        if any(":" not in line.split(None, 1)[0] for line in lines):
+            self.columns.append(self._label)
+        if any("qid:" in line for line in lines):
+            self.columns.append(QID)
+
+    def schema(self, task: str = "binary") -> Schema:
+        return Schema(
+            label=self._label,
+            features=[SparseRow(self._features, field_aware=self.field_aware)],
+            task=task,
+            group=QID if QID in self.columns else None,
+        )
+
+    def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
+        for block in read_blocks(self._file, self._block_bytes):
+            yield functools.partial(self._parse, block, columns)
+
+    def _parse(self, block: Block, columns: Sequence[str]) -> Chunk:
+        if not block.data.isascii():
+            block.text()  # Refuses what is not UTF-8.
+        ends = np.flatnonzero(np.frombuffer(block.data, np.uint8) == ord("\n"))
+        offsets = np.concatenate([[0], ends + 1]).astype(np.int32)
+        lines = pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(block.data))
+        if b"#" in block.data:
+            lines = pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0)
+        lines = pc.ascii_trim_whitespace(lines)
+        numbers = np.flatnonzero(pc.binary_length(lines))
+        if len(numbers) < len(lines):
+            lines = lines.take(numbers)
+        label, rest = _split_first(lines)
+        if (unlabelled := pc.match_substring(label, ":")).true_count:
+            label, rest = pc.if_else(unlabelled, "", label), pc.if_else(unlabelled, lines, rest)
+        qid = pa.repeat("", len(lines))
+        if (has_qid := pc.starts_with(rest, "qid:")).true_count:
+            first, after = _split_first(rest)
+            qid, rest = (
+                pc.if_else(has_qid, pc.utf8_slice_codeunits(first, 4), ""),
+                pc.if_else(has_qid, after, rest),
+            )
+        found = {self._label: label.dictionary_encode(), QID: qid, self._features: rest}
+        return Chunk({name: found[name] for name in columns}, lambda row: block.where(int(numbers[row])))
+
+
+def _split_first(lines: pa.Array) -> tuple[pa.Array, pa.Array]:
+    pieces = pc.ascii_split_whitespace(lines, max_splits=1)
+    offsets = pieces.offsets.to_numpy()
+    second = pa.array(offsets[:-1] + 1, mask=np.diff(offsets) < 2)
+    return pieces.values.take(offsets[:-1]), pieces.values.take(second).fill_null("")

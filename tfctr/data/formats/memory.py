@@ -1,0 +1,93 @@
+"""DataFrames, Arrow tables, dicts of columns and lists of rows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfctr.data.table import Parse, Table, chunk_of, numbered, rows_per_batch
+from tfctr.errors import InputError
+
+
+class MemoryTable(Table):
+    """Converts only the columns that are read, so the others may hold anything."""
+
+    def __init__(self, name: str, labels: Sequence[Any], column: Callable[[int], Any]) -> None:
+        self.name, self.columns, self._column = name, [str(label) for label in labels], column
+
+    def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
+        arrays = {name: to_arrow(self._column(self.columns.index(name))) for name in columns}
+        for name, array in arrays.items():
+            if len(array) != len(arrays[columns[0]]):
+                raise InputError(
+                    f'In {self.name}, column "{name}" has {len(array):,} values and "{columns[0]}" has '
+                    f"{len(arrays[columns[0]]):,}. Give every column one value a row."
+                )
+        table = pa.table(arrays)
+        step = rows_per_batch(table.nbytes / max(len(table), 1))
+        for start in range(0, len(table), step):
+            yield functools.partial(chunk_of, table.slice(start, step), numbered(self.name, "row", start))
+
+
+def open_in_memory(source: Any) -> MemoryTable | None:
+    if isinstance(source, pa.Table | pa.RecordBatch):
+        return MemoryTable("the Arrow table", source.column_names, source.column)
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        labels = list(source.columns)
+        return MemoryTable("the DataFrame", labels, lambda i: source[labels[i]])
+    if isinstance(source, Mapping):
+        for name, values in source.items():
+            if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):
+                raise InputError(f'Column "{name}" is one value, not a list. For one row, pass [row].')
+        return MemoryTable("the dict of columns", list(source), list(source.values()).__getitem__)
+    if isinstance(source, list | tuple) and source and all(isinstance(row, Mapping) for row in source):
+        keys = list(dict.fromkeys(key for row in source for key in row))
+        return MemoryTable("the list of rows", keys, lambda i: [row.get(keys[i]) for row in source])
+    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):  # Polars, for one.
+        return open_in_memory(pa.table(source))
+    return None
+
+
+def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    """A column of Python, NumPy or pandas values. Values that share no type become text, each exactly."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if hasattr(values, "numpy"):
+        values = values.numpy()
+    if isinstance(values, np.ndarray) and values.ndim > 1:
+        width = int(np.prod(values.shape[1:]))
+        offsets = np.arange(len(values) + 1, dtype=np.int64) * width
+        return pa.LargeListArray.from_arrays(offsets, to_arrow(values.reshape(-1)))
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        if any(map(_is_list, values)):
+            return pa.array(
+                [[_text(item) for item in row] if _is_list(row) else _alone(row) for row in values]
+            )
+        return pa.array([_text(value) for value in values], pa.string())
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray)
+
+
+def _alone(value: Any) -> list[str] | None:
+    text = _text(value)
+    return [text] if text else None
+
+
+def _text(value: Any) -> str | None:
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, float | np.floating) and np.isnan(value):
+        return None
+    return (
+        value.decode(errors="backslashreplace")
+        if isinstance(value, bytes)
+        else str(value).encode(errors="backslashreplace").decode()
+    )

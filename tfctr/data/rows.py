@@ -1,0 +1,265 @@
+"""`read`: any source as a stream of typed batches."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfctr.data.ahead import run_ahead
+from tfctr.data.formats.libsvm import LibsvmTable
+from tfctr.data.names import match_names, no_such_column, shorten
+from tfctr.data.sources import name_of, open_tables
+from tfctr.data.table import Chunk, Parse, Table, plain
+from tfctr.data.values import lists
+from tfctr.data.values.faults import BadValues, once_a_value
+from tfctr.data.values.ids import to_categories
+from tfctr.data.values.numbers import LabelReader, NumberReader, WeightReader
+from tfctr.data.values.times import TimeReader
+from tfctr.errors import InputError
+from tfctr.schema import Feature, MultiValued, Numeric, Schema, SparseRow, Timestamp, Vector
+
+LABEL, WEIGHT, GROUP, TIME = "__label__", "__weight__", "__group__", "__time__"
+_MAX_THREADS = 4
+
+logger = logging.getLogger("tfctr")
+Convert = Callable[[pa.Array], pa.Array]
+
+
+def kept(name: str) -> str:
+    """The name, in a batch, of a column passed through by `keep`."""
+    return f"__kept__{name}"
+
+
+def read(
+    source: Any,
+    schema: Schema | None = None,
+    *,
+    labels: bool | None = None,
+    keep: Sequence[str] = (),
+    skip_bad_rows: bool = False,
+    serving: bool = False,
+) -> Rows:
+    """Open a log for reading in batches.
+
+    Args:
+        source: A path, glob or folder, a DataFrame, an Arrow table, a dict of columns, a list of row dicts,
+            a `tf.data.Dataset` of dicts, or a list of these.
+        schema: What the columns are. libffm and libsvm files need none.
+        labels: Whether to read the label, weight, group and time. None reads those that are there.
+        keep: Columns to pass through untouched, each under `kept(name)`.
+        skip_bad_rows: Count and skip bad rows, where the default is to stop at the first.
+        serving: Read only the features that a request holds.
+
+    >>> from tfctr.schema import Categorical, Schema
+    >>> schema = Schema(label="click", features=[Categorical("site")])
+    >>> [batch.to_pydict() for batch in read({"site": [7, None], "click": ["yes", "no"]}, schema)]
+    [{'site': ['7', ''], '__label__': [1.0, 0.0]}]
+    """
+    if schema is None:
+        schema = source.schema if isinstance(source, Rows) else _own_schema(source)
+    if not isinstance(schema, Schema):
+        raise InputError(
+            "The schema must be a tfctr.Schema. tfctr.data.presets.load_schema opens one by name."
+        )
+    if labels and schema.label is None and schema.task != "ranking":
+        raise InputError("The schema names no label. Pass --label, or set label in the schema file.")
+    outputs = _outputs(schema, labels, [keep] if isinstance(keep, str) else keep, serving)
+    expected = list(dict.fromkeys(output.column for output in outputs if output.required))
+    return Rows(source, open_tables(source, schema, expected), schema, outputs, bool(labels), skip_bad_rows)
+
+
+@dataclass(frozen=True)
+class _Output:
+    name: str
+    column: str
+    converter: Callable[[], Convert]  # Each file gets its own, which may learn that file's spellings.
+    required: bool = True
+
+
+class Rows:
+    """The rows of a source, in order, as `pyarrow.RecordBatch`es. It can be iterated any number of times."""
+
+    def __init__(
+        self,
+        source: Any,
+        tables: Sequence[Table],
+        schema: Schema,
+        outputs: Sequence[_Output],
+        needs_rows: bool,
+        skip_bad_rows: bool,
+    ) -> None:
+        self.schema, self.name, self.skipped = schema, name_of(tables), 0
+        self.files = [table.path for table in tables if table.path]
+        self._tfctr_source, self._needs_rows, self._skip_bad_rows = source, needs_rows, skip_bad_rows
+        self._warned = False
+        tables = [table for table in tables if table.columns]  # An empty shard among others is no fault.
+        if not tables:
+            raise InputError(f"{self.name} is empty: it has no rows.")
+        names = list(dict.fromkeys(output.column for output in outputs))
+        self._tables = [(table, match_names(names, table.all_columns)) for table in tables]
+        self._outputs = [
+            o for o in outputs if o.required or all(o.column in found for _, found in self._tables)
+        ]
+        for table, found in self._tables:
+            self._check_columns(table, found)
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of a batch's columns."""
+        return [output.name for output in self._outputs]
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        batches = self._batches()
+        ahead = run_ahead(itertools.repeat(lambda: next(batches, None)), threads=1)
+        try:
+            while (batch := next(ahead)) is not None:
+                yield batch
+        finally:
+            ahead.close()
+
+    def __repr__(self) -> str:
+        return f"Rows({self.name})"
+
+    def _check_columns(self, table: Table, found: dict[str, str]) -> None:
+        for output in self._outputs:
+            if output.column not in found:
+                raise InputError(self._explain_absent(table, output.column))
+            if table.columns.count(found[output.column]) > 1:
+                raise InputError(f'{table.name} has two columns named "{found[output.column]}". Rename one.')
+
+    def _explain_absent(self, table: Table, name: str) -> str:
+        if table.has_header:
+            return no_such_column(table.name, name, table.all_columns)
+        if name in self.schema.columns:
+            return (
+                f"{table.name}, line 1 has {len(table.columns):,} columns, and should have "
+                f'{len(self.schema.columns):,}: the label "{name}" is absent, or the lines are short.'
+            )
+        return (
+            f'{table.name} has no header, so no column "{name}". Add one, or list the columns in the schema.'
+        )
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        tally = _Tally(self._skip_bad_rows)
+        current, converters = None, []
+        for table, found, chunk in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
+            if table is not current:
+                current = table
+                converters = [(o.name, found[o.column], o.converter()) for o in self._outputs]
+            if batch := _convert(chunk, converters, tally):
+                tally.rows += len(batch)
+                yield batch
+        self.skipped = tally.skipped
+        if not self._warned:
+            self._warned = True
+            tally.report(self.name)
+        if self._needs_rows and not tally.rows:
+            raise InputError(f"{self.name} has no {'good ' * bool(tally.skipped)}rows. {tally.first}".strip())
+
+    def _parts(self) -> Iterator[Callable[[], tuple[Table, dict[str, str], Chunk]]]:
+        def parse(table: Table, found: dict[str, str], part: Parse) -> tuple[Table, dict[str, str], Chunk]:
+            return table, found, part()
+
+        for table, found in self._tables:
+            for part in table.parts_with_partitions([found[output.column] for output in self._outputs]):
+                yield functools.partial(parse, table, found, part)
+
+
+@dataclass
+class _Tally:
+    skip_bad_rows: bool
+    rows: int = 0
+    skipped: int = 0
+    empty: int = 0
+    first: str = ""
+
+    def bad(self, count: int, message: Callable[[], str], skippable: bool = True) -> None:
+        if not (self.skip_bad_rows and skippable):
+            raise InputError(message()) from None
+        self.first = self.first or "The first bad row: " + message().partition("\n")[0]
+        self.skipped += count
+
+    def report(self, name: str) -> None:
+        if self.skipped:
+            logger.warning(
+                f"{name}: skipped {self.skipped:,} bad row{'s' * (self.skipped > 1)}. {self.first}"
+            )
+        if self.empty:
+            logger.warning(
+                f"{name}: passed over {self.empty:,} line(s) with only separators, or the header again."
+            )
+
+
+def _convert(
+    chunk: Chunk, converters: Sequence[tuple[str, str, Convert]], tally: _Tally
+) -> pa.RecordBatch | None:
+    tally.empty += chunk.empty
+    if chunk.malformed:
+        tally.bad(len(chunk.malformed), lambda: chunk.malformed[0])
+    columns = chunk.columns
+    rows = np.arange(len(next(iter(columns.values()))))
+    while len(rows):
+        converted = {}
+        try:
+            for name, column, convert in converters:
+                converted[name] = convert(columns[column])
+            return pa.record_batch(converted)
+        except BadValues as bad:
+            row = int(rows[bad.rows.argmax()])
+            tally.bad(int(bad.rows.sum()), functools.partial(explain, bad, chunk, row, column), bad.skippable)
+            rows = rows[~bad.rows]
+            columns = {name: plain(array.filter(~bad.rows)) for name, array in columns.items()}
+    return None
+
+
+def explain(bad: BadValues, chunk: Chunk, row: int, column: str) -> str:
+    value = "an empty value" if bad.value in (None, "") else f'"{shorten(bad.value)}"'
+    return f'{chunk.locate(row)}, column "{column}": {value} {bad.cause}.\n{bad.fix}'
+
+
+def _own_schema(source: Any) -> Schema:
+    table = open_tables(source)[0]
+    if not isinstance(table, LibsvmTable):
+        raise InputError(f"{table.name} needs a schema. Only libffm and libsvm files are read without one.")
+    return table.schema()
+
+
+def _outputs(schema: Schema, labels: bool | None, keep: Sequence[str], serving: bool) -> list[_Output]:
+    features = schema.served_features if serving else schema.features
+    outputs = [_Output(f.name, f.name, functools.partial(_converter, f)) for f in features]
+    formats = {f.name: f.format for f in schema.features if isinstance(f, Timestamp)}
+    roles: list[tuple[str, str | None, Callable[[], Convert]]] = [
+        (LABEL, schema.label, lambda: _distinct(LabelReader(schema.task))),
+        (WEIGHT, schema.weight, lambda: _distinct(WeightReader())),
+        (GROUP, schema.group, lambda: to_categories),
+        (TIME, schema.time, lambda: _distinct(TimeReader(formats.get(schema.time or ""), required=True))),
+    ]
+    if labels is not False:
+        outputs += [_Output(name, column, make, bool(labels)) for name, column, make in roles if column]
+    return outputs + [_Output(kept(name), name, lambda: plain) for name in dict.fromkeys(keep)]
+
+
+def _converter(feature: Feature) -> Convert:
+    match feature:
+        case Numeric():
+            return _distinct(NumberReader(f"Fix the value, or pass --categorical {feature.name}."))
+        case Timestamp():
+            return _distinct(TimeReader(feature.format))
+        case MultiValued():
+            return _distinct(functools.partial(lists.to_joined, feature))
+        case Vector():
+            return _distinct(functools.partial(lists.to_vectors, feature))
+        case SparseRow():
+            return _distinct(functools.partial(lists.to_sparse_row, feature))
+    return to_categories
+
+
+def _distinct(convert: Convert) -> Convert:
+    return functools.partial(once_a_value, convert)

@@ -1,0 +1,91 @@
+"""What every format's reader provides."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from tfctr.data.files import partitions_of
+
+BATCH_ROWS = 65_536
+BATCH_BYTES = 16 * 2**20
+MAX_COLUMNS = 10_000
+
+
+@dataclass
+class Chunk:
+    """Consecutive rows, as the source holds them. A dictionary column has no nulls and no unused values."""
+
+    columns: dict[str, pa.Array]
+    locate: Callable[[int], str]  # A row's index -> "train.csv, line 7". May be slow.
+    malformed: Sequence[str] = ()  # One message for each line that gave no row.
+    empty: int = 0  # Lines that held only separators, or the header again.
+
+
+Parse = Callable[[], Chunk]
+
+
+class Table:
+    """One file, or one source in memory."""
+
+    name: str
+    columns: Sequence[str]
+    path: Path | None = None
+    has_header = True
+
+    @property
+    def partitions(self) -> Mapping[str, str]:
+        """The `key=value` folders above the file, which act as columns."""
+        found = partitions_of(self.path) if self.path else {}
+        return {key: value for key, value in found.items() if key not in self.columns}
+
+    @property
+    def all_columns(self) -> list[str]:
+        return [*self.columns, *self.partitions]
+
+    def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
+        """The rows in order, as calls that may run on any thread."""
+        raise NotImplementedError
+
+    def parts_with_partitions(self, columns: Sequence[str]) -> Iterator[Parse]:
+        """As `parts`, for any of `all_columns`."""
+        constants = {name: value for name, value in self.partitions.items() if name in columns}
+        stored = [name for name in dict.fromkeys(columns) if name not in constants] or [self.columns[0]]
+
+        def parse(part: Parse) -> Chunk:
+            chunk = part()
+            for name, value in constants.items():
+                chunk.columns[name] = pa.repeat(value, len(chunk.columns[stored[0]])).dictionary_encode()
+            return chunk
+
+        return (functools.partial(parse, part) for part in self.parts(stored))
+
+
+def rows_per_batch(row_bytes: float) -> int:
+    return max(1, min(BATCH_ROWS, int(BATCH_BYTES / max(row_bytes, 1))))
+
+
+def numbered(name: str, unit: str, start: int) -> Callable[[int], str]:
+    """`Chunk.locate` for a source whose rows are simply counted."""
+    return lambda row: f"{name}, {unit} {start + row + 1:,}"
+
+
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column in one piece, with no dictionary or other wrapping."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    if pa.types.is_dictionary(column.type):
+        column = plain(column.dictionary).take(column.indices)
+    if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
+        return column.cast(pa.string())
+    return column
+
+
+def chunk_of(table: pa.Table | pa.RecordBatch, locate: Callable[[int], str]) -> Chunk:
+    return Chunk(dict(zip(table.column_names, map(plain, table.columns), strict=True)), locate)

@@ -1,0 +1,118 @@
+"""Numbers, labels and weights."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfctr.data.values.faults import refuse
+from tfctr.data.values.ids import single, to_text
+
+MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "nil", "\\n", "?", "-")
+NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_TRUTHS = {"true": "1", "yes": "1", "t": "1", "y": "1", "false": "0", "no": "0", "f": "0", "n": "0"}
+_DECIMAL_COMMA = r"^[+-]?(?:\d*|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,\d+)?(?:e[+-]?\d+)?$"
+_DECIMAL_POINT = r"^[+-]?(?:\d*|[1-9]\d{0,2}(?:(?:[, ']\d{3})+|(?:,\d\d)+,\d{3}))(?:\.\d*)?(?:e[+-]?\d+)?$"
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def without_missing(text: pa.Array) -> pa.Array:
+    """Null for each usual spelling of "no value"."""
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)), None, text)
+
+
+def to_float32(numbers: np.ndarray) -> pa.Array:
+    with np.errstate(over="ignore"):
+        return pa.array(numbers.astype(np.float32))
+
+
+class NumberReader:
+    """Reads one column of one file, and remembers whether its decimal mark is a comma."""
+
+    def __init__(
+        self, fix: str = "Fix the value, or pass --skip-bad-rows.", cause: str = "is not a number"
+    ) -> None:
+        self._fix, self._cause = fix, cause
+        self._decimal_comma: bool | None = None
+
+    def __call__(self, values: pa.Array) -> pa.Array:
+        return to_float32(self.read(values))
+
+    def read(self, values: pa.Array) -> np.ndarray:
+        """float64, with NaN where missing."""
+        values = single(values)
+        kind = values.type
+        if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
+            values = self._parse(values if pa.types.is_string(kind) else to_text(values))
+        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+    def _parse(self, text: pa.Array) -> pa.Array:
+        if not self._decimal_comma:
+            try:
+                return pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
+            except pa.ArrowInvalid:
+                pass
+        tidy = without_missing(pc.utf8_lower(pc.utf8_trim_whitespace(text)))
+        for odd, usual in (("−", "-"), ("\u00a0", " "), ("\u202f", " "), ("’", "'")):
+            tidy = pc.replace_substring(tidy, odd, usual)
+        truths = pc.index_in(tidy, pa.array(list(_TRUTHS)))
+        tidy = pc.coalesce(pa.array(list(_TRUTHS.values())).take(truths), self._with_point(tidy))
+        valid = pc.match_substring_regex(tidy, rf"^(?:{NUMBER}|[+-]?inf(?:inity)?)$")
+        refuse(pc.invert(valid), text, self._cause, self._fix)
+        return tidy.cast(pa.float64())
+
+    def _with_point(self, text: pa.Array) -> pa.Array:
+        """Rewrite 1.234,5 or 1,234.5 as 1234.5."""
+        comma, point = matches(text, _DECIMAL_COMMA), matches(text, _DECIMAL_POINT)
+        if self._decimal_comma is None:
+            only_comma, only_point = (comma & ~point).sum(), (point & ~comma).sum()
+            if only_comma or only_point:
+                self._decimal_comma = bool(only_comma > only_point)
+            else:
+                cause = "is ambiguous: the comma may mark decimals or thousands"
+                fix = "Write numbers with a decimal point and no thousands separator."
+                refuse(comma & matches(text, ","), text, cause, fix, skippable=False)
+        if not self._decimal_comma:
+            return pc.if_else(point, pc.replace_substring_regex(text, "[, ']", ""), text)
+        refuse(point & ~comma, text, "has a decimal point, where other values have a decimal comma")
+        rewritten = pc.replace_substring(pc.replace_substring_regex(text, "[. ']", ""), ",", ".")
+        return pc.if_else(comma, rewritten, text)
+
+
+class LabelReader:
+    """Reads the labels of one file, and remembers whether it writes a negative as 0 or as -1."""
+
+    def __init__(self, task: str) -> None:
+        self._binary = task == "binary"
+        self._cause = "is not a binary label (0/1, -1/+1, true/false or yes/no)"
+        self._numbers = NumberReader(cause=self._cause) if self._binary else NumberReader()
+        self._negative: float | None = None
+
+    def __call__(self, values: pa.Array) -> pa.Array:
+        labels = self._numbers(values).to_numpy()
+        refuse(np.isnan(labels), values, "is no label: every row needs one")
+        if not self._binary:
+            refuse(np.isinf(labels), values, "is not a finite number")
+            return pa.array(labels)
+        fix = "Fix the value, or pass --task regression for ratings and amounts."
+        refuse(~np.isin(labels, (-1, 0, 1)), values, self._cause, fix)
+        negative = labels < 1
+        if self._negative is None and negative.any():
+            self._negative = labels[negative.argmax()]
+        cause = "is a third label value: the column has both 0 and -1"
+        refuse(negative & (labels != self._negative), values, cause, "Use 0/1 or -1/+1.", skippable=False)
+        return to_float32(~negative)
+
+
+class WeightReader(NumberReader):
+    def __call__(self, values: pa.Array) -> pa.Array:
+        weights = super().__call__(values)
+        numbers = weights.to_numpy()
+        refuse(
+            ~(np.isfinite(numbers) & (numbers >= 0)), values, "is not a weight: a finite number, 0 or more"
+        )
+        return weights

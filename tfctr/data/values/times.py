@@ -1,0 +1,194 @@
+"""Dates and times, as Unix seconds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfctr.data.values.faults import refuse
+from tfctr.data.values.ids import single, to_text
+from tfctr.data.values.numbers import NUMBER, matches, without_missing
+from tfctr.errors import InputError
+
+EPOCH = "%s"
+DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
+_TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_DIGITS = {"%Y%m%d": 8, "%y%m%d%H": 8, "%Y%m%d%H": 10, "%Y%m%d%H%M": 12, "%Y%m%d%H%M%S": 14}
+_CLOCKS = ["", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S %z"]
+_NAMED = ["%d %b %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%Y %m %d"]
+_FIX = (
+    'Write it as 2024-01-31 09:30:00, or give the timestamp a format, such as "%d/%m/%Y", in the schema file.'
+)
+
+
+class TimeReader:
+    """Reads one column of one file. `format` is the one given or, once the values have shown it, theirs.
+
+    Values that do not fit a given format are read as if there were none, so a model takes ISO text and
+    Unix seconds whatever it was trained on.
+    """
+
+    def __init__(self, format: str | None = None, *, required: bool = False) -> None:
+        self.format, self._required = format, required
+
+    def __call__(self, values: pa.Array) -> pa.Array:
+        seconds = self._read(single(values))
+        if self._required:
+            refuse(np.isnan(seconds), values, "is no time: every row needs one")
+        return pa.array(seconds)
+
+    def _read(self, values: pa.Array) -> np.ndarray:
+        if pa.types.is_date(values.type):
+            values = values.cast(pa.timestamp("s"))
+        if pa.types.is_timestamp(values.type):
+            return _floats(values.cast(pa.int64())) / _TICKS[values.type.unit]
+        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+            return self._read_numbers(_floats(values), values)
+        text = without_missing(to_text(values))
+        seconds = np.full(len(text), np.nan)
+        if self.format not in (None, EPOCH, DAY_FIRST, MONTH_FIRST, *_DIGITS):
+            seconds = _strptime(text, [self.format])
+        if (numeric := matches(text, f"^{NUMBER}$") & np.isnan(seconds)).any():
+            numbers = _floats(pc.if_else(numeric, text, None))
+            seconds[numeric] = self._read_numbers(numbers, values)[numeric]
+        if (spelt := _present(text) & np.isnan(seconds)).any():
+            seconds[spelt] = self._read_text(pc.if_else(spelt, text, None))[spelt]
+        refuse(_present(text) & np.isnan(seconds), values, "is not a date or a time", _FIX)
+        return seconds
+
+    def _read_numbers(self, numbers: np.ndarray, values: pa.Array) -> np.ndarray:
+        size = np.abs(numbers)
+        refuse(size >= 1e19, values, "is not a date or a time", _FIX)
+        epoch = numbers / np.select([size < 1e11, size < 1e14, size < 1e17], [1, 1e3, 1e6], 1e9)
+        if self.format == EPOCH or np.isnan(numbers).all():
+            return epoch
+        if self.format not in (None, DAY_FIRST, MONTH_FIRST, *_DIGITS):
+            given = _strptime(
+                pc.cast(pa.array(np.nan_to_num(numbers).astype(np.uint64)), pa.string()), [self.format]
+            )
+            return np.where(np.isnan(given), epoch, given)
+        pattern = self.format if self.format in _DIGITS else self._choose_digits(numbers, values)
+        self.format = self.format or pattern
+        if pattern not in _DIGITS:
+            return epoch
+        seconds = _from_digits(numbers, pattern)
+        is_epoch = (size >= 1e8) & (size < 1.9e9) | (size >= 1e12) & (size < 1e13)
+        refuse(
+            np.isnan(seconds) & ~np.isnan(numbers) & ~is_epoch, values, f"is not a time like {pattern}", _FIX
+        )
+        return np.where(np.isnan(seconds), epoch, seconds)
+
+    def _choose_digits(self, numbers: np.ndarray, values: pa.Array) -> str:
+        present = ~np.isnan(numbers)
+        distinct = np.unique(numbers[present])[:1000]
+        fits = {pattern: np.mean(~np.isnan(_from_digits(distinct, pattern))) for pattern in _DIGITS}
+        best = [pattern for pattern, fit in fits.items() if fit == max(fits.values()) and fit >= 0.5]
+        if len(best) > 1:
+            cause = f"is ambiguous: it fits both {best[0]} and {best[1]}"
+            refuse(present, values, cause, _FIX.replace(DAY_FIRST, best[0]), skippable=False)
+        return best[0] if best else EPOCH
+
+    def _read_text(self, text: pa.Array) -> np.ndarray:
+        for zone in (None, "UTC"):
+            try:
+                return self._read(text.cast(pa.timestamp("us", zone)))
+            except pa.ArrowInvalid:
+                pass
+        year_first = pc.if_else(matches(text, r"^\d{4}[-/]\d"), text, None)
+        seconds = _query("try_cast(value AS TIMESTAMPTZ)", year_first, [])
+        if not (_present(text) & np.isnan(seconds)).any():
+            return seconds
+        words = _as_words(text)
+        numbers_first = matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d")
+        named = _strptime(pc.if_else(numbers_first, None, words), _with_clocks(_NAMED))
+        seconds = np.where(np.isnan(seconds), named, seconds)
+        return np.where(
+            numbers_first, self._read_day_and_month(text, pc.if_else(numbers_first, words, None)), seconds
+        )
+
+    def _read_day_and_month(self, text: pa.Array, words: pa.Array) -> np.ndarray:
+        by_day = _strptime(words, _with_clocks(["%d %m %y", "%d %m %Y"]))
+        by_month = _strptime(words, _with_clocks(["%m %d %y", "%m %d %Y"]))
+        if self.format not in (DAY_FIRST, MONTH_FIRST):
+            lead = np.isnan(by_month).sum() - np.isnan(by_day).sum()
+            if lead or matches(text, r"^\d\d?\.\d\d?\.").any():  # Dates with dots put the day first.
+                self.format = DAY_FIRST if lead >= 0 else MONTH_FIRST
+            else:
+                cause = "is ambiguous: the day or the month may come first"
+                refuse(~np.isnan(by_day) & (by_day != by_month), text, cause, _FIX, skippable=False)
+        return by_month if self.format == MONTH_FIRST else by_day
+
+
+def _floats(values: pa.Array) -> np.ndarray:
+    return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
+
+
+def _present(text: pa.Array) -> np.ndarray:
+    return text.is_valid().to_numpy(zero_copy_only=False)
+
+
+def _from_digits(numbers: np.ndarray, pattern: str) -> np.ndarray:
+    """Seconds from numbers such as 14102100, and NaN for those that are no time from 1990 to 2069."""
+    width = _DIGITS[pattern]
+    fits = (numbers == np.floor(numbers)) & (numbers >= 10 ** (width - 1)) & (numbers < 10**width)
+    digits = np.where(fits, numbers, 0).astype(np.int64)
+    if pattern.startswith("%y"):
+        digits, width = digits + 20 * 10**width, width + 2
+    digits *= 10 ** (14 - width)
+    year, (month, day, hour, minute, second) = (
+        digits // 10**10,
+        (digits // 10**p % 100 for p in (8, 6, 4, 2, 0)),
+    )
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    date = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
+    fits &= (
+        (year >= 1990) & (year < 2070) & (month >= 1) & (month <= 12) & (date.astype(months.dtype) == months)
+    )
+    fits &= (hour < 24) & (minute < 60) & (second < 60)
+    return np.where(fits, date.astype(np.int64) * 86400 + hour * 3600 + minute * 60 + second, np.nan)
+
+
+def _as_words(text: pa.Array) -> pa.Array:
+    """The parts of the date with only spaces between them, then the clock."""
+    for pattern, replacement in (
+        (r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
+        (r"(\d)(?:st|nd|rd|th)\b", r"\1"),
+        (r"^(\w+)[-/., ]+(\w+)[-/., ]+(\d+)(?:[,T: ]+|$)", r"\1 \2 \3 "),
+        (r" ?(?:GMT|UTC|Z)$", ""),
+    ):
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return pc.ascii_trim_whitespace(text)
+
+
+def _with_clocks(dates: Sequence[str]) -> list[str]:
+    return [date + clock for clock in _CLOCKS for date in dates]
+
+
+def _strptime(text: pa.Array, formats: Sequence[str | None]) -> np.ndarray:
+    import duckdb
+
+    try:
+        return _query("try_strptime(value, ?::VARCHAR[])", text, [formats])
+    except duckdb.Error as error:
+        raise InputError(f'"{formats[0]}" is not a time format: {str(error).splitlines()[0]}') from None
+
+
+def _query(expression: str, text: pa.Array, parameters: Sequence[Any]) -> np.ndarray:
+    if text.null_count == len(text):
+        return np.full(len(text), np.nan)
+    with _database().cursor() as cursor:
+        cursor.register("texts", pa.table({"value": text}))
+        result = cursor.execute(f"SELECT epoch({expression}) FROM texts", parameters).to_arrow_table()
+    return _floats(result.column(0).combine_chunks())
+
+
+@functools.cache
+def _database() -> Any:
+    from tfctr.data.database import connect  # Most logs never need it, and it is slow to start.
+
+    return connect(threads=1)
