@@ -4,9 +4,13 @@ import importlib
 import os
 from typing import Any
 
+from tfctr.registration import SAVED_CLASSES, register_with_keras
+
 # TensorFlow otherwise probes a cloud metadata address, and logs its start-up.
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+register_with_keras()
 
 # Names load on first use, because importing TensorFlow takes seconds.
 _NAMES = {
@@ -14,8 +18,8 @@ _NAMES = {
     "schema": ["Schema", "Categorical", "Numeric", "MultiValued", "Vector", "Timestamp", "SparseRow"],
     "layout": ["FeatureLayout", "Field"],
     "settings": ["Settings"],
-    "layers": ["FeatureEmbedding", "FMInteraction", "FieldAwareInteraction"],
-    "models": ["Linear", "Poly2", "FM", "FFM", "DeepFM"],
+    "layers": SAVED_CLASSES["layers"],
+    "models": SAVED_CLASSES["models"],
     "preprocessing.encoder": ["FeatureEncoder"],
     "serving": ["export", "load", "restore"],
     "pipeline.runner": ["train"],

@@ -1,0 +1,124 @@
+"""The backend functions on TensorFlow, where a step costs only what its batch touches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.src.backend.common import global_state
+from tensorflow.python.eager import record
+
+Tensor = Any
+
+
+def gather_rows(table: Any, rows: Tensor, scale: Tensor | None = None) -> Tensor:
+    """`table[rows] * scale`. Row -1 is padding: it gives zeros, and its `scale` must be 0.
+
+    The gradient holds each row of the batch once, and no padding, so any optimizer takes it rightly.
+    """
+    if record.could_possibly_record():
+        distinct, positions = _distinct(rows)
+        found = tf.pad(tf.gather(table.value, distinct), [[1, 0], [0, 0]])
+        vectors = with_gradient(
+            lambda x: tf.gather(x, positions),
+            lambda x, upstream: tf.math.unsorted_segment_sum(upstream, positions, tf.shape(x)[0]),
+            found,
+        )
+        return vectors if scale is None else vectors * scale[..., None]
+    scale = tf.cast(rows >= 0, table.dtype) if scale is None else scale
+    return tf.gather(table.value, tf.maximum(rows, 0)) * tf.expand_dims(scale, -1)
+
+
+def touched_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
+    """A gradient as (rows, values), with repeats summed. `rows` is None for a dense gradient."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        return None, gradient
+    if _is_distinct(gradient.indices):
+        return gradient.indices, gradient.values
+    rows, positions = _distinct(gradient.indices)
+    return rows, tf.math.unsorted_segment_sum(gradient.values, positions - 1, tf.size(rows))
+
+
+def read_rows(variable: Any, rows: Tensor | None) -> Tensor:
+    """Some rows of a variable, or with None all of it."""
+    return tf.convert_to_tensor(_unwrap(variable)) if rows is None else tf.gather(_unwrap(variable), rows)
+
+
+def write_rows(variable: Any, rows: Tensor | None, values: Tensor) -> None:
+    """Overwrite some rows of a variable in place, or with None all of it."""
+    if rows is None:
+        _unwrap(variable).assign(values, read_value=False)
+    else:
+        tf.raw_ops.ResourceScatterUpdate(resource=_unwrap(variable).handle, indices=rows, updates=values)
+
+
+def fused_adam(variable: Any, mean: Any, variance: Any, gradient: Tensor, *numbers: Tensor) -> bool:
+    """A dense Adam step in one pass. `numbers` are the step, the rate, both betas and epsilon."""
+    step, rate, beta_1, beta_2, epsilon = (tf.cast(number, gradient.dtype) for number in numbers)
+    tf.raw_ops.ResourceApplyAdam(
+        var=_unwrap(variable).handle,
+        m=_unwrap(mean).handle,
+        v=_unwrap(variance).handle,
+        beta1_power=beta_1**step,
+        beta2_power=beta_2**step,
+        lr=rate,
+        beta1=beta_1,
+        beta2=beta_2,
+        epsilon=epsilon,
+        grad=gradient,
+    )
+    return True
+
+
+def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Tensor], x: Tensor) -> Tensor:
+    """`function(x)`, with `gradient(x, upstream)` as a faster way to its derivative.
+
+    Inference graphs get the plain function, so that exports hold nothing of training.
+    """
+    if not record.could_possibly_record():
+        return function(x)
+    return tf.custom_gradient(lambda x: (function(x), lambda upstream: gradient(x, upstream)))(x)
+
+
+def needs_static_shapes() -> bool:
+    """Whether XLA compiles the code being traced."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def needs_dense_penalty() -> bool:
+    """Whether the outermost model now being called trains with an optimizer that knows nothing of `l2`."""
+    context = global_state.get_global_attribute("current_call_ctx")
+    if context is None or not record.could_possibly_record():
+        return False
+    optimizer = getattr(context.entry_layer, "optimizer", None)
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)  # Loss scaling wraps it.
+    return optimizer is not None and not getattr(optimizer, "applies_l2", False)
+
+
+def _unwrap(variable: Any) -> Any:
+    return variable.value if isinstance(variable, keras.Variable) else variable
+
+
+def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct rows, and each row's position among them counted from 1. Padding has position 0."""
+    flat = tf.concat([[-1], tf.reshape(rows, [-1])], axis=0)
+    distinct, positions = _unique_by_sorting(flat) if needs_static_shapes() else tf.unique(flat)
+    distinct = distinct[1:]
+    distinct.tfctr_distinct = True
+    return distinct, tf.reshape(positions[1:], tf.shape(rows))
+
+
+def _unique_by_sorting(flat: Tensor) -> tuple[Tensor, Tensor]:
+    """`tf.unique` at a fixed length. The spare places hold -1, which XLA's scatter skips."""
+    order = tf.argsort(flat)
+    ordered = tf.gather(flat, order)
+    ranks = tf.cumsum(tf.pad(tf.cast(ordered[1:] != ordered[:-1], tf.int32), [[1, 0]]))
+    distinct = tf.tensor_scatter_nd_update(-tf.ones_like(flat), ranks[:, None], ordered)
+    return distinct, tf.scatter_nd(order[:, None], ranks, tf.shape(flat))
+
+
+def _is_distinct(rows: Tensor) -> bool:
+    """Whether these rows come straight from `_distinct`, and not from several lookups or replicas."""
+    while tf.is_symbolic_tensor(rows) and rows.op.type in ("Reshape", "Identity"):
+        rows = rows.op.inputs[0]
+    return getattr(rows, "tfctr_distinct", False)

@@ -1,0 +1,12 @@
+"""Layers for building a click model, and the two steps that they share."""
+
+from tfctr.layers.embedding import FeatureEmbedding
+from tfctr.layers.field_aware import FieldAwareInteraction
+from tfctr.layers.fm import FMInteraction
+from tfctr.layers.optional_inputs import allow_absent_keys
+from tfctr.layers.pooling import pool_fields
+from tfctr.layers.slots import Slots
+
+allow_absent_keys()
+
+__all__ = ["FMInteraction", "FeatureEmbedding", "FieldAwareInteraction", "Slots", "pool_fields"]

@@ -1,0 +1,96 @@
+"""One table for all fields."""
+
+import random
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from tfctr import backend
+from tfctr.errors import InputError
+from tfctr.layers.slots import Batch, Slots, Tensor, unpack
+from tfctr.layout import FeatureLayout
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class FeatureEmbedding(keras.layers.Layer):
+    """Looks up each slot's vector and scales it by the slot's value: a batch to `[batch, slots, dim]`.
+
+    Padding gives zeros, is masked, and updates nothing.
+
+    Args:
+        layout: A `FeatureLayout`, or a list of field sizes.
+        dim: The length of a vector.
+        l2: Training adds `l2 * sum(table ** 2)` to the mean loss.
+        init_scale: The standard deviation of the first values. Reserved ids start at zero.
+        seed: Makes the first values repeatable.
+
+    >>> tuple(FeatureEmbedding([10, 20], 4)(np.array([[3, 19], [0, -1]])).shape)
+    (2, 2, 4)
+    """
+
+    def __init__(
+        self,
+        layout: Any,
+        dim: int,
+        l2: float = 0.0,
+        init_scale: float = 0.01,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{**kwargs, "autocast": False})  # bfloat16 would turn the value 257 into 256.
+        if dim < 1:
+            raise InputError(f"An embedding needs a dimension of 1 or more, not {dim}.")
+        self.layout = FeatureLayout.of(layout)
+        self.dim, self.init_scale, self.seed = int(dim), init_scale, seed
+        self.table = self.add_weight(
+            name="table", shape=(self.layout.num_rows, self.dim), initializer=self._initial, autocast=False
+        )
+        self.l2 = l2
+        self.built = True
+
+    @property
+    def l2(self) -> float:
+        return self.table.l2
+
+    @l2.setter
+    def l2(self, l2: float) -> None:
+        if not l2 >= 0:
+            raise InputError(f"l2 must be 0 or more, not {l2}.")
+        self.table.l2 = float(l2)  # Optimizers see variables, not layers.
+
+    def _initial(self, shape: tuple[int, int], dtype: str) -> np.ndarray:
+        # Filled in place: Keras's initializers hold several copies of the table at once.
+        table = np.zeros(shape, np.float32)
+        if self.init_scale:
+            seed = random.getrandbits(32) if self.seed is None else self.seed  # As set_random_seed expects.
+            np.random.default_rng(seed).standard_normal(dtype=np.float32, out=table)
+            table *= self.init_scale
+            for field in self.layout.fields:
+                table[self.layout.rows(field.name)][: field.reserved] = 0
+        return table.astype(dtype, copy=False)
+
+    def gather(self, rows: Tensor, scale: Tensor | None = None) -> Tensor:
+        """`table[rows] * scale[..., None]`, with zeros for row -1. Every read of the table is made here."""
+        dense = self.l2 and backend.needs_dense_penalty()
+        self.table.regularizer = keras.regularizers.L2(self.l2) if dense else None
+        return backend.gather_rows(self.table, rows, scale)
+
+    def call(self, batch: Batch, mask: Any = None) -> Tensor:
+        slots = Slots.of(self.layout, batch, mask)
+        return ops.cast(self.gather(slots.rows, slots.scale), self.compute_dtype)
+
+    def compute_mask(self, batch: Batch, previous_mask: Any = None) -> Tensor:
+        ids, _, _ = unpack(self.layout, batch)
+        if isinstance(ids, keras.KerasTensor):
+            return ops.greater_equal(ids, 0)
+        return Slots.of(self.layout, batch, previous_mask).rows >= 0
+
+    def compute_output_spec(self, batch: Batch, mask: Any = None) -> keras.KerasTensor:
+        ids, _, _ = unpack(self.layout, batch)
+        return keras.KerasTensor((*ids.shape, self.dim), self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        options = {name: getattr(self, name) for name in ("dim", "l2", "init_scale", "seed")}
+        return {**super().get_config(), "layout": self.layout.get_config(), **options}

@@ -1,0 +1,61 @@
+"""Measures over all rows. Each gives NaN where it is not defined, such as the AUC of one class."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfctr.errors import InputError
+
+SMALLEST_PROBABILITY = 1e-7  # float32 holds little between 1 - 1e-7 and 1.
+
+
+def auc(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
+    """The chance that a positive row (label > 0) scores above a negative one. A tie counts half.
+
+    >>> auc([0, 0, 1, 1], [0.1, 0.5, 0.5, 0.9])
+    0.875
+    """
+    y, p, w = columns(labels, predictions, weights)
+    if np.isnan(p).any():
+        return float("nan")
+    _, level = np.unique(p, return_inverse=True)
+    positive, negative = np.bincount(level, w * (y > 0)), np.bincount(level, w * (y <= 0))
+    return ratio(np.sum(positive * (np.cumsum(negative) - negative / 2)), positive.sum() * negative.sum())
+
+
+def log_loss(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
+    """The mean negative log-likelihood of 0/1 labels, with predictions kept 1e-7 from 0 and 1."""
+    y, p, w = columns(labels, predictions, weights)
+    p = np.clip(p, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+    return ratio(-np.sum(w * (y * np.log(p) + (1 - y) * np.log1p(-p))), w.sum())
+
+
+def calibration(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
+    """The mean prediction over the mean label: 1 is right."""
+    y, p, w = columns(labels, predictions, weights)
+    return ratio(np.sum(w * p), np.sum(w * y))
+
+
+def rmse(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
+    """The root of the mean squared error."""
+    y, p, w = columns(labels, predictions, weights)
+    return ratio(np.sum(w * np.square(p - y)), w.sum()) ** 0.5
+
+
+def mae(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
+    """The mean absolute error."""
+    y, p, w = columns(labels, predictions, weights)
+    return ratio(np.sum(w * np.abs(p - y)), w.sum())
+
+
+def columns(labels: ArrayLike, *others: ArrayLike | None) -> list[np.ndarray]:
+    """Flat float64 arrays of one length, with ones for None."""
+    y = np.asarray(labels, np.float64).ravel()
+    arrays = [y, *(np.ones_like(y) if x is None else np.asarray(x, np.float64).ravel() for x in others)]
+    for x in arrays:
+        if len(x) != len(y):
+            raise InputError(f"A metric needs one value for each of the {len(y):,} labels, not {len(x):,}.")
+    return arrays
+
+
+def ratio(numerator: float, denominator: float) -> float:
+    return float(numerator / denominator) if denominator else float("nan")

@@ -1,0 +1,92 @@
+"""Keras metrics, which add up batch by batch."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from tfctr.metrics.exact import SMALLEST_PROBABILITY
+
+Tensor = Any
+_BINS = 2**15
+_WIDEST_LOGIT = 17.0  # Beyond it, a float32 sigmoid is 1.
+
+
+class _Totals(keras.metrics.Metric):
+    """A metric that is a function of totals over the rows."""
+
+    shape: tuple[int, ...] = (2,)
+    default_name: str
+    direction: str | None = None
+
+    def __init__(self, name: str | None = None, dtype: Any = None, from_logits: bool = False) -> None:
+        super().__init__(name=name or self.default_name, dtype=dtype or "float32")
+        self.from_logits = from_logits
+        self._direction = self.direction  # Callbacks read it for mode="auto".
+        self.totals = self.add_variable(self.shape, "zeros", name="totals")
+
+    def count(self, labels: Tensor, predictions: Tensor, weights: Tensor) -> Tensor:
+        """A batch's totals, from three `[batch]` tensors."""
+        raise NotImplementedError
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> None:
+        labels, predictions, weights = (
+            ops.reshape(ops.cast(ops.convert_to_tensor(x), self.dtype), (-1,))
+            for x in (y_true, y_pred, 1.0 if sample_weight is None else sample_weight)
+        )
+        self.totals.assign_add(self.count(labels, predictions, weights * ops.ones_like(labels)))
+
+    def result(self) -> Tensor:
+        return ops.divide_no_nan(self.totals[0], self.totals[1])
+
+    def probabilities(self, predictions: Tensor) -> Tensor:
+        return ops.sigmoid(predictions) if self.from_logits else predictions
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "from_logits": self.from_logits}
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class AUC(_Totals):
+    """The area under the ROC curve, from 32,768 bins that are even in the logit, so rare clicks stay apart.
+
+    Pass `from_logits=True` for a model with `activation=None`.
+    """
+
+    shape, default_name, direction = (2, _BINS), "auc", "up"
+
+    def count(self, labels: Tensor, predictions: Tensor, weights: Tensor) -> Tensor:
+        logits = predictions
+        if not self.from_logits:
+            p = ops.clip(predictions, 0.0, 1.0)
+            logits = ops.log(p) - ops.log1p(-p)
+        position = (ops.clip(logits / _WIDEST_LOGIT, -1.0, 1.0) + 1) * (_BINS / 2)
+        bins = ops.clip(ops.cast(position, "int32"), 0, _BINS - 1) + _BINS * ops.cast(labels > 0, "int32")
+        return ops.reshape(ops.segment_sum(weights, bins, 2 * _BINS), self.shape)
+
+    def result(self) -> Tensor:
+        negative, positive = ops.unstack(self.totals.value)
+        below = ops.cumsum(negative)
+        return ops.divide_no_nan(ops.sum(positive * (below - negative / 2)), ops.sum(positive) * below[-1])
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class LogLoss(_Totals):
+    """The mean negative log-likelihood. Unlike the reported loss, it is divided by the sum of the weights."""
+
+    default_name, direction = "log_loss", "down"
+
+    def count(self, labels: Tensor, predictions: Tensor, weights: Tensor) -> Tensor:
+        p = self.probabilities(predictions)
+        click, no_click = (ops.log(ops.maximum(x, SMALLEST_PROBABILITY)) for x in (p, 1 - p))
+        return ops.stack([-ops.sum(weights * (labels * click + (1 - labels) * no_click)), ops.sum(weights)])
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class Calibration(_Totals):
+    """The mean prediction over the mean label: 1 is right."""
+
+    default_name = "calibration"
+
+    def count(self, labels: Tensor, predictions: Tensor, weights: Tensor) -> Tensor:
+        return ops.stack([ops.sum(weights * self.probabilities(predictions)), ops.sum(weights * labels)])

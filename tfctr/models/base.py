@@ -1,0 +1,146 @@
+"""What all the models share: tables, bias, penalty, calibration and activation."""
+
+from typing import Any, ClassVar
+
+import keras
+from keras import ops
+
+from tfctr.layers import FeatureEmbedding, Slots
+from tfctr.layers.slots import Batch, Tensor, unpack
+from tfctr.layout import FeatureLayout
+
+
+class CTRModel(keras.Model):
+    """A batch to `[batch, 1]`: `activation(score * scale + shift)`, with `calibration` = (scale, shift).
+
+    A subclass adds its weights in its constructor, and defines `score`.
+
+    Args:
+        layout: A `FeatureLayout`, or a list of field sizes.
+        l2: Training adds `l2 * sum(table ** 2)` to the mean loss.
+        linear_l2: The same for the first-order weights. By default it follows `l2`.
+        activation: "sigmoid" gives probabilities, and None the raw score.
+        seed: Makes the first weights and the dropout repeatable.
+    """
+
+    options: ClassVar[tuple[str, ...]] = ()  # A subclass's own arguments, which `get_config` saves.
+
+    def __init__(
+        self,
+        layout: Any,
+        *,
+        l2: float = 1e-5,
+        linear_l2: float | None = None,
+        activation: Any = "sigmoid",
+        seed: int | None = None,
+        has_linear: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{**kwargs, "autocast": False})  # Values and scores stay float32.
+        self.layout = FeatureLayout.of(layout)
+        self.activation = keras.activations.get(activation)
+        self.seed, self.has_linear = seed, has_linear
+        self._l2, self._linear_l2 = l2, linear_l2
+        self.calibration = self._add_numbers("calibration", [1.0, 0.0], trainable=False)
+        self.bias: Any = None
+        self.linear_embedding: Any = None
+        self.embedding: Any = None
+        if self.has_linear:
+            self.bias = self._add_numbers("bias", [0.0])
+            self.linear_embedding = FeatureEmbedding(
+                self.layout, 1, self.linear_l2, init_scale=0.0, dtype="float32", name="linear_embedding"
+            )
+        self.built = True
+
+    def _add_numbers(self, name: str, start: list[float], trainable: bool = True) -> keras.Variable:
+        return self.add_weight(
+            name=name,
+            shape=(len(start),),
+            initializer=lambda shape, dtype: ops.convert_to_tensor(start, dtype),
+            dtype="float32",
+            trainable=trainable,
+            autocast=False,
+        )
+
+    def _factor_table(self, width: int, init_scale: float) -> FeatureEmbedding:
+        return FeatureEmbedding(
+            self.layout, width, self.l2, init_scale, self.seed, dtype="float32", name="embedding"
+        )
+
+    @property
+    def l2(self) -> float:
+        return self._l2
+
+    @l2.setter
+    def l2(self, l2: float) -> None:
+        self._l2 = l2
+        self._pass_on_l2()
+
+    @property
+    def linear_l2(self) -> float:
+        return self._l2 if self._linear_l2 is None else self._linear_l2
+
+    @linear_l2.setter
+    def linear_l2(self, l2: float | None) -> None:
+        self._linear_l2 = l2
+        self._pass_on_l2()
+
+    def _pass_on_l2(self) -> None:
+        for layer in self.layers:
+            if isinstance(layer, FeatureEmbedding):
+                layer.l2 = self.linear_l2 if layer is self.linear_embedding else self.l2
+
+    def slots(self, batch: Batch | Slots) -> Slots:
+        """The batch's table rows, values and fields."""
+        return Slots.of(self.layout, batch)
+
+    def lookup(self, batch: Batch | Slots) -> tuple[Tensor, Tensor]:
+        """Weights `[batch, slots]` and factors `[batch, slots, width]`, times their values.
+
+        Each is None if the model has no such table.
+        """
+        slots = self.slots(batch)
+        weights, factors = (
+            None if layer is None else layer.gather(slots.rows, slots.scale)
+            for layer in (self.linear_embedding, self.embedding)
+        )
+        return None if weights is None else ops.squeeze(weights, axis=2), factors
+
+    def linear(self, weights: Tensor) -> Tensor:
+        """w0 + Σ w_i x_i, `[batch, 1]`."""
+        return ops.sum(weights, axis=1, keepdims=True) + self.bias
+
+    def score(self, batch: Batch | Slots) -> Tensor:
+        """The raw score, float32 `[batch, 1]`."""
+        raise NotImplementedError
+
+    def activate(self, score: Tensor) -> Tensor:
+        """A score as a prediction. The activation is the last op, so that losses find the logit."""
+        scale, shift = ops.unstack(self.calibration.value)
+        return self.activation(score * scale + shift)
+
+    def call(self, batch: Batch, training: bool | None = None, mask: Any = None) -> Tensor:
+        return self.activate(self.score(Slots.of(self.layout, batch, mask)))
+
+    def build(self, input_shape: Any = None) -> None:
+        """Nothing is left to build: the layout fixes every shape."""
+
+    def compute_mask(self, batch: Batch, previous_mask: Any = None) -> None:
+        return None
+
+    def compute_output_spec(self, batch: Batch, training: Any = None, mask: Any = None) -> keras.KerasTensor:
+        ids, _, _ = unpack(self.layout, batch)
+        return keras.KerasTensor((ids.shape[0], 1), "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "dtype": self.dtype_policy.name,
+            "layout": self.layout.get_config(),
+            "l2": self.l2,
+            "linear_l2": self._linear_l2,
+            "activation": keras.activations.serialize(self.activation),
+            "seed": self.seed,
+            **{name: getattr(self, name) for name in self.options},
+        }

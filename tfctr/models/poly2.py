@@ -1,0 +1,55 @@
+"""The model with a weight for each pair."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from tfctr.errors import InputError
+from tfctr.layers import FeatureEmbedding, Slots
+from tfctr.layers.slots import Batch, Tensor
+from tfctr.layout import PADDING
+from tfctr.models.base import CTRModel
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class Poly2(CTRModel):
+    """Linear + Σ_{i<j} w_{h(i,j)} x_i x_j. It learns nothing about a pair that it has not seen.
+
+    Args:
+        num_buckets: The number of weights, in `pair_embedding`, that the pairs are hashed to.
+        **kwargs: `CTRModel`'s options.
+    """
+
+    options = ("num_buckets",)
+
+    def __init__(self, layout: Any, num_buckets: int = 2**20, **kwargs: Any) -> None:
+        super().__init__(layout, **kwargs)
+        self.num_buckets = num_buckets
+        self.pair_embedding = FeatureEmbedding(
+            [num_buckets], 1, self.l2, init_scale=0.0, dtype="float32", name="pair_embedding"
+        )
+
+    def pair_terms(self, slots: Slots) -> Tensor:
+        """w_{h(i,j)} x_i x_j, `[batch, pairs]`, in the order of `np.triu_indices(slots, 1)`."""
+        width = len(slots.fields) if isinstance(slots.fields, tuple) else slots.rows.shape[1]
+        if width is None:
+            raise InputError("Poly2 needs batches of a fixed number of slots. Pad them with id -1.")
+        left, right = (slots.take(side.tolist()) for side in np.triu_indices(width, 1))
+        low, high = ops.minimum(left.rows, right.rows), ops.maximum(left.rows, right.rows)
+        buckets = ops.where(low >= 0, ops.mod(_mix(_mix(low) + high), self.num_buckets), PADDING)
+        return ops.squeeze(self.pair_embedding.gather(buckets, left.values * right.values), axis=2)
+
+    def score(self, batch: Batch) -> Tensor:
+        slots = self.slots(batch)
+        weights, _ = self.lookup(slots)
+        return self.linear(weights) + ops.sum(self.pair_terms(slots), axis=1, keepdims=True)
+
+
+def _mix(x: Tensor) -> Tensor:
+    """Scramble int32 bits. Saved models depend on these numbers."""
+    for multiplier in (0x2C1B3C6D, 0x297A2D39):
+        x = x * multiplier
+        x = ops.bitwise_xor(x, ops.right_shift(x, 15))
+    return x

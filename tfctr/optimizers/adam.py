@@ -1,0 +1,48 @@
+"""Row-sparse Adam."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from tfctr import backend
+from tfctr.optimizers.base import SparseOptimizer, Step, Tensor, proximal
+
+
+@keras.saving.register_keras_serializable("tfctr")
+class SparseAdam(SparseOptimizer):
+    """Adam (Kingma and Ba 2015), in which a row's moments and bias correction move only when it is touched.
+
+    The arguments are those of `keras.optimizers.Adam`, without `amsgrad`.
+    """
+
+    options = ("beta_1", "beta_2", "epsilon")
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
+
+    def initial_state(self) -> dict[str, float]:
+        return {"momentum": 0.0, "velocity": 0.0}
+
+    def rule(self, weights: Tensor, gradient: Tensor, state: list[Tensor], step: Step) -> tuple[Tensor, ...]:
+        momentum = self.beta_1 * state[0] + (1 - self.beta_1) * gradient
+        velocity = self.beta_2 * state[1] + (1 - self.beta_2) * ops.square(gradient)
+        rate = step.rate * ops.sqrt(1 - self.beta_2**step.count)
+        push, resistance = (
+            momentum * (rate / (1 - self.beta_1**step.count)),
+            ops.sqrt(velocity) + self.epsilon,
+        )
+        return proximal(weights, push, resistance, rate, step.decay), momentum, velocity
+
+    def _fused_step(self, variable: Any, gradient: Tensor, state: list[Any], step: Step) -> bool:
+        momentum, velocity = state
+        numbers = step.count, step.rate, self.beta_1, self.beta_2, self.epsilon
+        return backend.fused_adam(variable, momentum, velocity, gradient, *numbers)
