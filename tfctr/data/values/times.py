@@ -135,6 +135,8 @@ def _present(text: pa.Array) -> np.ndarray:
 def _from_digits(numbers: np.ndarray, pattern: str) -> np.ndarray:
     """Seconds from numbers such as 14102100, and NaN for those that are no time from 1990 to 2069."""
     width = _DIGITS[pattern]
+    if pattern == "%y%m%d%H":  # A date with no hour is midnight, as in any other spelling.
+        numbers = np.where(numbers < 10**6, numbers * 100, numbers)
     fits = (numbers == np.floor(numbers)) & (numbers >= 10 ** (width - 1)) & (numbers < 10**width)
     digits = np.where(fits, numbers, 0).astype(np.int64)
     if pattern.startswith("%y"):
