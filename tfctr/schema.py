@@ -91,11 +91,15 @@ class MultiValued(Tokens):
 
 @dataclass(frozen=True)
 class SparseRow(Tokens):
-    """A libffm line (`field:id:value …`) or, if not `field_aware`, a libsvm line, without its label."""
+    """A libffm line (`field:id:value …`) or, if not `field_aware`, a libsvm line, without its label.
+
+    With `compress`, a value beyond ±1 grows only by its logarithm, so raw counts cannot swamp a score.
+    """
 
     kind = "sparse_row"
     name: str = "features"
     field_aware: bool = True
+    compress: bool = True
     max_length: int | None = None
 
     def __post_init__(self) -> None:

@@ -1,0 +1,1 @@
+"""From raw columns to the model's batch: statistics, schema inference and the encoder."""

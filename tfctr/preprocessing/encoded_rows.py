@@ -1,0 +1,126 @@
+"""Encoded rows on disk, read back in order or shuffled, a bounded segment at a time."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+# "ids", and as needed "values", "fields", "labels", "weights" and "groups"; rows come first in each.
+Chunk = dict[str, np.ndarray]
+BATCH_KEYS = ("ids", "values", "fields")
+
+SEGMENT_BYTES = 32 * 2**20
+_BLOCKS_A_SEGMENT = 2048
+
+
+def batch_of(chunk: Mapping[str, np.ndarray]) -> Chunk:
+    return {key: chunk[key] for key in BATCH_KEYS if key in chunk}
+
+
+def take(chunk: Mapping[str, np.ndarray], rows: np.ndarray) -> Chunk:
+    return {key: np.take(array, rows, axis=0) for key, array in chunk.items()}
+
+
+def concatenate(chunks: Iterable[Chunk]) -> Chunk:
+    parts = list(chunks)
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+class EncodedRows:
+    """One flat file for each array of a chunk.
+
+    A shuffled segment is made of some thousand short blocks from all over the file, whose rows are then
+    permuted. So a sorted log trains like a shuffled one, in the memory of one segment.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        description = json.loads((folder / "rows.json").read_text(encoding="utf-8"))
+        self._rows: int = description["rows"]
+        self._types = {
+            key: np.dtype((dtype, tuple(shape))) for key, (dtype, shape) in description["arrays"].items()
+        }
+        self.segment_rows = max(SEGMENT_BYTES // max(sum(t.itemsize for t in self._types.values()), 128), 1)
+
+    @classmethod
+    def write(cls, chunks: Iterable[Chunk], folder: Path) -> EncodedRows:
+        folder.mkdir(parents=True, exist_ok=True)
+        rows, arrays, files = 0, {}, {}
+        with ExitStack() as stack:
+            for chunk in chunks:
+                for key, array in chunk.items():
+                    if key not in files:
+                        files[key] = stack.enter_context((folder / key).open("wb"))
+                        arrays[key] = array.dtype.name, array.shape[1:]
+                    files[key].write(np.ascontiguousarray(array).data)
+                rows += len(chunk["ids"])
+        (folder / "rows.json").write_text(json.dumps({"rows": rows, "arrays": arrays}), encoding="utf-8")
+        return cls(folder)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._types
+
+    def column(self, key: str) -> np.ndarray:
+        """One array, whole. Meant for those with one number a row."""
+        return np.fromfile(self.folder / key, self._types[key])
+
+    def sort_by_group(self) -> None:
+        """Make each group's rows neighbours, so that a pairwise loss finds them in one batch."""
+        order = np.argsort(self.column("groups"), kind="stable")
+        for key, dtype in self._types.items():
+            array, ordered = np.memmap(self.folder / key, dtype, "r"), self.folder / "ordered"
+            with ordered.open("wb") as file:
+                for start in range(0, len(order), self.segment_rows):
+                    file.write(array[order[start : start + self.segment_rows]].data)
+            ordered.replace(self.folder / key)
+        groups = self.column("groups")
+        np.save(self.folder / "group-starts.npy", np.flatnonzero(np.r_[True, groups[1:] != groups[:-1]]))
+
+    def __iter__(self) -> Iterator[Chunk]:
+        for start in range(0, self._rows, self.segment_rows):
+            yield self._read(np.array([[start, min(start + self.segment_rows, self._rows)]]))
+
+    def segments(self, random: np.random.Generator, at_least: int = 1) -> list[np.ndarray]:
+        """An epoch as random segments of about equal size, each a list of (start, end) blocks."""
+        count = max(-(-self._rows // self.segment_rows), at_least)
+        starts = np.arange(0, self._rows, max(self._rows // (count * _BLOCKS_A_SEGMENT), 1))
+        if (self.folder / "group-starts.npy").exists():
+            group_starts = np.load(self.folder / "group-starts.npy")
+            starts = np.unique(group_starts[np.searchsorted(group_starts, starts, "right") - 1])
+        blocks = np.stack([starts, np.append(starts[1:], self._rows)], axis=1)
+        parts = np.array_split(random.permutation(len(blocks)), min(count, len(blocks)))
+        return [blocks[np.sort(part)] for part in parts]
+
+    def shuffled(self, segment: np.ndarray, random: np.random.Generator) -> Chunk:
+        """A segment's rows in random order, those of a group staying together."""
+        chunk = self._read(segment)
+        order = random.permutation(len(chunk["ids"]))
+        if (self.folder / "group-starts.npy").exists():
+            distinct, groups = np.unique(chunk["groups"][order], return_inverse=True)
+            order = order[np.argsort(random.permutation(len(distinct))[groups], kind="stable")]
+        return take(chunk, order)
+
+    def _read(self, blocks: np.ndarray) -> Chunk:
+        lengths = blocks[:, 1] - blocks[:, 0]
+        if self._rows <= self.segment_rows:
+            # One read of a small file beats thousands of tiny ones.
+            rows = np.repeat(blocks[:, 0] - (np.cumsum(lengths) - lengths), lengths) + np.arange(
+                lengths.sum()
+            )
+            return take({key: self.column(key) for key in self._types}, rows)
+        chunk = {}
+        for key, dtype in self._types.items():
+            chunk[key] = np.empty(lengths.sum(), dtype)
+            unread = chunk[key].data.cast("B")
+            with (self.folder / key).open("rb") as file:
+                for start, end in (blocks * dtype.itemsize).tolist():
+                    file.seek(start)
+                    unread = unread[file.readinto(unread[: end - start]) :]
+        return chunk

@@ -1,0 +1,266 @@
+"""Raw columns to the model's batch, by one graph for training and for serving."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import tensorflow as tf
+
+from tfctr.errors import InputError, check_format_version
+from tfctr.layout import FeatureLayout
+from tfctr.preprocessing import datasets
+from tfctr.preprocessing.encodings.base import Encoding, Fitted, Slots
+from tfctr.preprocessing.encodings.categories import Categories
+from tfctr.preprocessing.encodings.lookup import Lookup
+from tfctr.preprocessing.encodings.plan import fit_feature, plan_encodings
+from tfctr.preprocessing.statistics import Statistics, compute_statistics
+from tfctr.preprocessing.strings import PACKED_SPEC, PackedStrings, pack
+from tfctr.preprocessing.vocabulary import select_entries, vocabulary_starts
+from tfctr.schema import Categorical, Feature, Schema, Timestamp, Tokens, Vector
+
+FORMAT_VERSION = 1
+Tensors = dict[str, tf.Tensor]
+
+
+class FeatureEncoder:
+    """Learns vocabularies and bins from a log, then turns its columns into `{"ids", "values"}`.
+
+    In a vocabulary, id 0 is a missing value, id 1 an unseen or rare one, and id -1 is padding.
+
+    >>> import tfctr
+    >>> schema = tfctr.Schema(features=[tfctr.Categorical("site")])
+    >>> encoder = FeatureEncoder(schema)
+    >>> encoder.adapt(tfctr.data.read({"site": ["a", "b", "b"]}, schema))
+    >>> encoder({"site": ["b", "a", "new", ""]})["ids"].numpy().ravel().tolist()
+    [2, 3, 1, 0]
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self._layout: FeatureLayout | None = None
+
+    @property
+    def layout(self) -> FeatureLayout:
+        if self._layout is None:
+            raise InputError("The encoder has not seen any data. Call encoder.adapt(rows) first.")
+        return self._layout
+
+    def adapt(self, rows: Iterable[pa.RecordBatch]) -> None:
+        """Learn from rows of `tfctr.data.read`, in one pass."""
+        with tempfile.TemporaryDirectory(prefix="tfctr-") as folder:
+            self.adapt_to(compute_statistics(rows, self.schema, Path(folder)))
+
+    def adapt_to(self, statistics: Statistics) -> None:
+        fitted = {feature.name: fit_feature(feature, statistics) for feature in self.schema.features}
+        self.set_state(fitted, select_entries(self.schema, statistics)[0], statistics.summary)
+
+    def set_state(
+        self, fitted: Mapping[str, Fitted], entries: pa.Table, statistics: Mapping[str, Any]
+    ) -> None:
+        self.fitted, self.entries, self.statistics = fitted, entries, statistics
+        self._lookup = Lookup(self.schema, fitted, entries)
+        self._encodings = plan_encodings(self.schema, fitted, self._lookup)
+        by_column = {name: fields for encoding in self._encodings for name, fields in encoding.fields.items()}
+        self.fields_of = {feature.name: by_column[feature.name] for feature in self.schema.features}
+        self._layout = FeatureLayout(field for fields in self.fields_of.values() for field in fields)
+        # The column that fills each slot, as an index into schema.features.
+        widths = {name: sum(field.slots for field in fields) for name, fields in self.fields_of.items()}
+        self.slot_columns = np.repeat(np.arange(len(widths)), list(widths.values()))
+        encoded_columns = [list(widths).index(name) for name in by_column for _ in range(widths[name])]
+        self._slot_order = np.argsort(encoded_columns, kind="stable")
+        self.__dict__.pop("_encode_packed", None)
+
+    def vocabulary(self, name: str) -> pa.Array:
+        """A feature's values in id order, from id 2."""
+        feature = self.schema[name]
+        if not isinstance(feature, Tokens):
+            raise InputError(f'"{name}" is {feature.kind}, so it has no vocabulary.')
+        owner = self._lookup.owner(feature)
+        start, end = vocabulary_starts(self.entries, self.schema)[owner : owner + 2]
+        return self.entries["value"][start:end].combine_chunks()
+
+    @property
+    def trackables(self) -> list[Any]:
+        """What a SavedModel that calls this encoder must hold."""
+        return [self._lookup.table]
+
+    @property
+    def input_specs(self) -> dict[str, tf.TensorSpec]:
+        return {feature.name: _input_spec(feature) for feature in self.schema.served_features}
+
+    def __call__(self, columns: Mapping[str, Any]) -> Tensors:
+        """The batch for raw columns, given as in a request."""
+        tensors = self._tensors(columns)
+        tensors |= self._fixed_columns(tensors, tf.shape(next(iter(tensors.values())))[0])
+        batch = self._join(lambda encoding: encoding([tensors[name] for name in encoding.columns]))
+        return batch if "values" in batch else {**batch, "values": tf.ones_like(batch["ids"], tf.float32)}
+
+    def encode_shared(self, columns: Mapping[str, Any]) -> tuple[Tensors, tf.Tensor]:
+        """The batch for columns of length 1 or N, and which of its slots all N rows share."""
+        tensors = self._tensors(columns)
+        tensors |= self._fixed_columns(tensors, 1)
+        names = list(self.fields_of)
+        firsts = [tensors[n] if tensors[n].shape.rank == 1 else tensors[n][:, 0] for n in names]
+        lengths = tf.concat([tf.shape(column) for column in firsts], axis=0)
+        rows = tf.reduce_max(lengths)
+
+        def encode(encoding: Encoding) -> Slots:
+            own = [tensors[name] for name in encoding.columns]
+            if isinstance(encoding, Categories):
+                last = tf.gather(lengths, [names.index(name) for name in encoding.columns])[:, None] - 1
+                return encoding.distinct(own, tf.minimum(tf.range(rows), last))
+            if len(own) > 1:
+                return encoding([tf.broadcast_to(column, [rows]) for column in own])
+            return Slots(*(x if x is None else tf.broadcast_to(x, [rows, x.shape[1]]) for x in encoding(own)))
+
+        return self._join(encode), tf.gather(lengths, self.slot_columns) == 1
+
+    def encode(self, batch: pa.RecordBatch) -> dict[str, np.ndarray]:
+        """The batch for rows of `tfctr.data.read`. Each distinct category is looked up once.
+
+        `values` is left out where the schema makes them all 1.
+        """
+        columns, positions = {}, {}
+        for feature in self.schema.features:
+            if feature.name in batch.schema.names or feature.name not in self.schema.training_only:
+                column = _column(batch, feature.name)
+            else:
+                column = pa.repeat(self._fixed_value(feature), len(batch))
+            if isinstance(feature, Categorical):
+                column = pc.dictionary_encode(column)
+                column, positions[feature.name] = column.dictionary, column.indices.to_numpy()
+            columns[feature.name] = _arrow_input(feature, column)
+        inputs = tf.nest.map_structure(tf.constant, (list(columns.values()), list(positions.values())))
+        encoded = self._encode_packed(*inputs)
+        return {key: np.asarray(tensor) for key, tensor in encoded.items()}
+
+    def dataset(
+        self, rows: Iterable[pa.RecordBatch], batch_size: int = 4096, shuffle: bool = False, seed: int = 0
+    ) -> tf.data.Dataset:
+        """Batches for `fit`, `evaluate` or `predict`, with labels and weights if the rows have them.
+
+        The rows are encoded once, into a temporary folder. `shuffle` mixes all of them, anew in each
+        epoch, however many there are.
+        """
+        ranking = self.schema.task == "ranking"
+        return datasets.cached_dataset(self.encode, rows, ranking, batch_size, shuffle, seed)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        config = {
+            "format_version": FORMAT_VERSION,
+            "schema": self.schema.get_config(),
+            "features": self.fitted,
+        }
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, "encoder.json").write_text(json.dumps(config), encoding="utf-8")
+        Path(folder, "statistics.json").write_text(json.dumps(self.statistics), encoding="utf-8")
+        pq.write_table(self.entries, Path(folder, "vocabulary.parquet"), compression="zstd")
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> FeatureEncoder:
+        config = json.loads(Path(folder, "encoder.json").read_text(encoding="utf-8"))
+        check_format_version(config["format_version"], FORMAT_VERSION, f"The encoder in {folder}")
+        statistics = json.loads(Path(folder, "statistics.json").read_text(encoding="utf-8"))
+        encoder = cls(Schema.from_config(config["schema"]))
+        encoder.set_state(
+            config["features"], pq.ParquetFile(Path(folder, "vocabulary.parquet")).read(), statistics
+        )
+        return encoder
+
+    @cached_property
+    def _encode_packed(self) -> Callable[..., Tensors]:
+        features = self.schema.features
+        categorical = [feature.name for feature in features if isinstance(feature, Categorical)]
+        column_specs = [PACKED_SPEC if isinstance(f, Tokens) else _input_spec(f) for f in features]
+
+        def encode_packed(packed: list[Any], position_list: list[tf.Tensor]) -> Tensors:
+            columns = {
+                feature.name: column.unpack() if isinstance(column, PackedStrings) else column
+                for feature, column in zip(features, packed, strict=True)
+            }
+            positions = dict(zip(categorical, position_list, strict=True))
+
+            def encode(encoding: Encoding) -> Slots:
+                own = [columns[name] for name in encoding.columns]
+                if isinstance(encoding, Categories):
+                    return encoding.distinct(own, tf.stack([positions[name] for name in encoding.columns]))
+                return encoding(own)
+
+            return self._join(encode)
+
+        specs = [column_specs, [tf.TensorSpec([None], tf.int32)] * len(categorical)]
+        return tf.function(encode_packed, autograph=False).get_concrete_function(*specs)
+
+    def _join(self, encode: Callable[[Encoding], Slots]) -> Tensors:
+        """Every encoding's slots, side by side in the layout's order."""
+        layout = self.layout
+        parts = [encode(encoding) for encoding in self._encodings]
+
+        def join(tensors: list[tf.Tensor]) -> tf.Tensor:
+            joined = tf.concat(tensors, axis=1)
+            if (self._slot_order != np.arange(layout.num_slots)).any():
+                joined = tf.gather(joined, self._slot_order, axis=1)
+            return tf.ensure_shape(joined, [None, layout.num_slots])
+
+        batch = {"ids": join([part.ids for part in parts])}
+        if any(part.values is not None for part in parts):
+            batch["values"] = join(
+                [tf.ones_like(p.ids, tf.float32) if p.values is None else p.values for p in parts]
+            )
+        if any(part.fields is not None for part in parts):
+            shifts = [tf.zeros_like(part.ids) if part.fields is None else part.fields for part in parts]
+            batch["fields"] = join(shifts) + layout.slot_fields
+        return batch
+
+    def _tensors(self, columns: Mapping[str, Any]) -> Tensors:
+        tensors = {}
+        for feature in self.schema.features:
+            if feature.name in columns:
+                column, dtype = columns[feature.name], _input_spec(feature).dtype
+                numbers = tf.is_tensor(column) and dtype != tf.string
+                tensors[feature.name] = (
+                    tf.cast(column, dtype) if numbers else tf.convert_to_tensor(column, dtype)
+                )
+            elif feature.name not in self.schema.training_only:
+                raise InputError(f'The column "{feature.name}" is absent, and the model needs it.')
+        return tensors
+
+    def _fixed_columns(self, given: Tensors, rows: tf.Tensor | int) -> Tensors:
+        absent = [self.schema[name] for name in self.schema.training_only if name not in given]
+        return {feature.name: tf.fill([rows], self._fixed_value(feature)) for feature in absent}
+
+    def _fixed_value(self, feature: Feature) -> str | np.float32:
+        value = self.schema.training_only[feature.name]
+        return str(value) if isinstance(feature, Tokens) else np.float32(value)
+
+
+def _input_spec(feature: Feature) -> tf.TensorSpec:
+    if isinstance(feature, Tokens):
+        return tf.TensorSpec([None], tf.string)
+    if isinstance(feature, Vector):
+        return tf.TensorSpec([None, feature.dim], tf.float32)
+    return tf.TensorSpec([None], tf.float64 if isinstance(feature, Timestamp) else tf.float32)
+
+
+def _column(batch: pa.RecordBatch, name: str) -> pa.Array:
+    if name not in batch.schema.names:
+        raise InputError(f'The column "{name}" is absent, and the model needs it.')
+    return batch[name]
+
+
+def _arrow_input(feature: Feature, column: pa.Array) -> PackedStrings | np.ndarray:
+    if isinstance(feature, Tokens):
+        return pack(column)
+    if isinstance(feature, Vector):
+        return column.flatten().to_numpy().reshape(-1, feature.dim)
+    return column.to_numpy()

@@ -1,0 +1,1 @@
+"""Graph code that turns one kind of column into slots."""

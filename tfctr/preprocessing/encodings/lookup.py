@@ -1,0 +1,75 @@
+"""Text to ids, for every vocabulary in one table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from tfctr.layout import Field
+from tfctr.preprocessing.encodings.base import Fitted
+from tfctr.preprocessing.strings import fingerprint, pack
+from tfctr.preprocessing.tokens import POINT_ZERO
+from tfctr.preprocessing.vocabulary import FIRST_VALUE, MISSING, UNSEEN, vocabulary_starts
+from tfctr.schema import Schema, Tokens
+
+_CHUNK = 2**20
+
+
+class Lookup:
+    """A hash table from (vocabulary, text's fingerprint) to id.
+
+    It is a resource and no constant, so an export keeps it outside the graph.
+    """
+
+    def __init__(self, schema: Schema, fitted: Mapping[str, Fitted], entries: pa.Table) -> None:
+        self._names = [feature.name for feature in schema.features]
+        self._fitted = fitted
+        self._buckets = np.array([getattr(f, "hash_buckets", None) or 0 for f in schema.features])
+        self._starts = vocabulary_starts(entries, schema)
+        owners = np.arange(len(self._names))
+        self._salts = fingerprint(owners.astype(str)).numpy()
+        capacity = int((len(entries) + len(owners)) / 0.75)
+        self.table = tf.lookup.experimental.DenseHashTable(
+            tf.int64,
+            tf.int32,
+            UNSEEN,
+            empty_key=-1,
+            deleted_key=-2,
+            initial_num_buckets=4 << (capacity // 4).bit_length(),
+        )
+        self.table.insert(self._keys(tf.constant(""), owners), np.full(len(owners), MISSING, np.int32))
+        done = 0
+        for chunk in entries.to_batches(_CHUNK):
+            owners = chunk["vocabulary"].to_numpy()
+            ids = np.arange(done, done + len(chunk)) - self._starts[owners] + FIRST_VALUE
+            self.table.insert(self._keys(pack(chunk["value"]).unpack(), owners), ids.astype(np.int32))
+            done += len(chunk)
+
+    def owner(self, feature: Tokens) -> int:
+        return self._names.index(feature.vocabulary)
+
+    def treatment(self, feature: Tokens) -> tuple[bool, bool]:
+        """Whether `.0` is dropped, and whether ids are hashed. One call serves features that agree."""
+        return self._fitted[feature.vocabulary]["whole_numbers"], bool(self._buckets[self.owner(feature)])
+
+    def field(self, feature: Tokens, slots: int = 1) -> Field:
+        owner = self.owner(feature)
+        size = self._buckets[owner] or self._starts[owner + 1] - self._starts[owner]
+        return Field(feature.name, FIRST_VALUE + int(size), slots, feature.shares, reserved=FIRST_VALUE)
+
+    def __call__(self, text: tf.Tensor, like: Tokens, owners: tf.Tensor | np.ndarray | int) -> tf.Tensor:
+        """The id of each text in the vocabulary `owners`, which broadcasts against it."""
+        whole_numbers, hashed = self.treatment(like)
+        if whole_numbers:
+            text = tf.strings.regex_replace(text, POINT_ZERO, r"\1")
+        if hashed:
+            buckets = tf.cast(fingerprint(text) % tf.gather(self._buckets, owners), tf.int32)
+            return tf.where(text == "", MISSING, FIRST_VALUE + buckets)
+        return tf.ensure_shape(self.table.lookup(self._keys(text, owners)), text.shape)
+
+    def _keys(self, text: tf.Tensor, owners: tf.Tensor | np.ndarray | int) -> tf.Tensor:
+        salts = tf.gather(self._salts, owners) if tf.is_tensor(owners) else self._salts[owners]
+        return tf.bitwise.bitwise_xor(fingerprint(text), salts)

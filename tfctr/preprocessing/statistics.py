@@ -1,0 +1,181 @@
+"""One streaming pass over a log: value counts beyond memory, and a sample of its numbers."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tfctr.data import LABEL, TIME, database
+from tfctr.errors import InputError
+from tfctr.preprocessing.tokens import POINT_ZERO, WholeNumberCheck, count_tokens
+from tfctr.schema import Feature, Schema, Timestamp, Tokens, Vector
+
+FORMAT_VERSION = 1
+SAMPLE_SIZE = 100_000
+_PARTIAL_COUNTS = pa.schema([("vocabulary", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
+
+
+class Statistics:
+    """What a pass found, in a folder.
+
+    `summary` is plain data, small enough to keep with a model. `counts_file` has a row
+    (vocabulary, value, count) for every distinct id, where `vocabulary` indexes `schema.features`.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.summary: dict[str, Any] = json.loads((folder / "statistics.json").read_text(encoding="utf-8"))
+        self.counts_file = folder / "counts.parquet"
+
+    @property
+    def rows(self) -> int:
+        return self.summary["rows"]
+
+    def of(self, feature: Feature) -> dict[str, Any]:
+        return self.summary["features"][feature.name]
+
+    def sample(self, feature: Feature) -> np.ndarray:
+        """A uniform sample of a column's finite numbers (a vector's norms), sorted."""
+        with np.load(self.folder / "samples.npz") as samples:
+            return samples[str(list(self.summary["features"]).index(feature.name))]
+
+
+def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder: Path) -> Statistics:
+    numbers = {f.name: _Numbers(f) for f in schema.features if not isinstance(f, Tokens)}
+    tokens = {f.name: _Tokens(f) for f in schema.features if isinstance(f, Tokens)}
+    names = [feature.name for feature in schema.features]
+    whole = {names.index(column.feature.vocabulary): WholeNumberCheck() for column in tokens.values()}
+    rows, label_sum, label_squares, latest = 0, 0.0, 0.0, None
+    partial_counts = folder / "partial-counts.arrow"
+    with pa.ipc.new_stream(str(partial_counts), _PARTIAL_COUNTS) as writer:
+        for batch in batches:
+            rows += len(batch)
+            if LABEL in batch.schema.names:
+                labels = batch[LABEL].to_numpy().astype(np.float64)
+                label_sum, label_squares = label_sum + labels.sum(), label_squares + (labels**2).sum()
+            if TIME in batch.schema.names:
+                latest = float(batch[TIME].to_numpy().max(initial=latest or -np.inf))
+            for name, number_column in numbers.items():
+                number_column.update(batch[name])
+            for name, column in tokens.items():
+                values, counts = column.update(batch[name])
+                owner = names.index(column.feature.vocabulary)
+                whole[owner].update(values)
+                if schema[names[owner]].hash_buckets is None:  # type: ignore[attr-defined]
+                    owners = np.full(len(values), owner, np.int32)
+                    writer.write_batch(pa.record_batch([owners, values, counts], schema=_PARTIAL_COUNTS))
+    if not rows:
+        raise InputError("There are no rows to learn from.")
+
+    whole_owners = [owner for owner, check in whole.items() if check.holds]
+    distinct = _merge_counts(partial_counts, whole_owners, folder)
+    features = {name: (numbers.get(name) or tokens[name]).summary(rows) for name in names}
+    for owner in whole:
+        features[names[owner]] |= {"distinct": distinct.get(owner, 0), "whole_numbers": owner in whole_owners}
+    mean = label_sum / rows
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "rows": rows,
+        "label_mean": mean,
+        "label_deviation": max(label_squares / rows - mean**2, 0.0) ** 0.5,
+        "latest_time": latest,
+        "features": features,
+    }
+    (folder / "statistics.json").write_text(json.dumps(summary), encoding="utf-8")
+    samples: dict[str, Any] = {
+        str(names.index(name)): column.sorted_sample() for name, column in numbers.items()
+    }
+    np.savez(folder / "samples.npz", **samples)
+    return Statistics(folder)
+
+
+def _merge_counts(partial_counts: Path, whole_owners: list[int], folder: Path) -> dict[int, int]:
+    """Sum each batch's counts into counts.parquet, and return each vocabulary's number of values."""
+    with database.connect(spill=folder / "spill") as db, pa.OSFile(str(partial_counts)) as file:
+        db.register("partial", pa.ipc.open_stream(file))
+        db.execute("SET preserve_insertion_order = false")
+        merged = f"""
+            SELECT vocabulary,
+                   CASE WHEN list_contains($whole, vocabulary) AND contains(value, '.')
+                        THEN regexp_replace(value, '{POINT_ZERO}', '\\1') ELSE value END AS value,
+                   sum(count)::BIGINT AS count
+            FROM partial GROUP BY 1, 2"""
+        counts = str(folder / "counts.parquet")
+        db.execute(f"COPY ({merged}) TO $counts (FORMAT parquet)", {"whole": whole_owners, "counts": counts})
+        db.register("counts", read_counts(Path(counts), ["vocabulary"]))
+        distinct = dict(db.execute("SELECT vocabulary, count(*) FROM counts GROUP BY 1").fetchall())
+    partial_counts.unlink()
+    return distinct
+
+
+def read_counts(file: Path, columns: list[str] | None = None) -> pa.RecordBatchReader:
+    """Stream counts.parquet. DuckDB would read the path as a pattern."""
+    parquet = pq.ParquetFile(file)
+    schema = pa.schema([field for field in parquet.schema_arrow if columns is None or field.name in columns])
+    return pa.RecordBatchReader.from_batches(schema, parquet.iter_batches(columns=columns))
+
+
+class _Tokens:
+    def __init__(self, feature: Tokens) -> None:
+        self.feature = feature
+        self.missing = 0
+        self.lengths: Counter[int] = Counter()
+        self.fields: set[int] = set()
+
+    def update(self, column: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        found = count_tokens(self.feature, column)
+        self.missing += found.missing
+        if found.lengths is not None:
+            lengths, rows = np.unique(found.lengths, return_counts=True)
+            self.lengths.update(dict(zip(lengths.tolist(), rows.tolist(), strict=True)))
+        if found.fields is not None:
+            self.fields.update(found.fields.tolist())
+        return found.values, found.counts
+
+    def summary(self, rows: int) -> dict[str, Any]:
+        lists = {"lengths": sorted(self.lengths.items()), "fields": sorted(self.fields)}
+        return {"missing": self.missing / rows, **(lists if self.lengths else {})}
+
+
+class _Numbers:
+    def __init__(self, feature: Feature) -> None:
+        self.feature = feature
+        self.missing = 0
+        self.hours_of_week: set[int] = set()
+        self._random = np.random.default_rng(0)
+        self._sample = np.empty(0)
+        self._share_kept = 1.0
+
+    def update(self, column: pa.Array) -> None:
+        if isinstance(self.feature, Vector):
+            vectors = column.flatten().to_numpy().reshape(len(column), -1).astype(np.float64)
+            norms = np.sqrt(np.nansum(vectors**2, axis=1))
+            numbers = np.where(np.isnan(vectors).all(axis=1), np.nan, norms)
+        else:
+            numbers = column.to_numpy()
+        self.missing += int(np.isnan(numbers).sum())
+        numbers = numbers[np.isfinite(numbers)]
+        if isinstance(self.feature, Timestamp):
+            self.hours_of_week.update(np.unique(numbers // 3600 % 168).astype(int).tolist())
+        # Every number has the same chance to be in the sample; it halves whenever the sample is full.
+        self._sample = np.concatenate([self._sample, self._thin(numbers, self._share_kept)])
+        while len(self._sample) > 2 * SAMPLE_SIZE:
+            self._sample, self._share_kept = self._thin(self._sample, 0.5), self._share_kept / 2
+
+    def _thin(self, numbers: np.ndarray, share: float) -> np.ndarray:
+        return numbers[self._random.random(len(numbers), np.float32) < share]
+
+    def sorted_sample(self) -> np.ndarray:
+        return np.sort(self._sample)
+
+    def summary(self, rows: int) -> dict[str, Any]:
+        deciles = np.quantile(self._sample, np.linspace(0, 1, 11)).tolist() if len(self._sample) else []
+        times = {"hours_of_week": sorted(self.hours_of_week)} if isinstance(self.feature, Timestamp) else {}
+        return {"missing": self.missing / rows, "deciles": deciles, **times}

@@ -1,0 +1,224 @@
+"""Every option of a training run and its default. The commands, `tfctr.train` and config files all read it."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import math
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from tfctr.errors import InputError, check_format_version
+from tfctr.schema import NUMERIC_ENCODINGS, TASKS, Schema, read_toml
+
+FORMAT_VERSION = 1
+MODELS = ("deepfm", "fm", "ffm", "linear", "poly2")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """How an option is written, and how its text or Python value becomes the setting."""
+
+    metavar: str
+    expected: str
+    parse: Callable[[Any], Any]
+
+
+def _checked(value: Any, holds: bool) -> Any:
+    if not holds:
+        raise ValueError(value)
+    return value
+
+
+def _items(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, str):
+        return tuple(item.strip() for item in value.split(",") if item.strip())
+    return tuple(value)
+
+
+def _whole(least: int) -> Kind:
+    return Kind("N", f"a whole number from {least}", lambda v: _checked(int(str(v)), int(str(v)) >= least))
+
+
+def _number(expected: str, holds: Callable[[float], bool]) -> Kind:
+    return Kind("X", expected, lambda v: _checked(float(v), math.isfinite(float(v)) and holds(float(v))))
+
+
+def _choice(*names: str) -> Kind:
+    return Kind(
+        "|".join(names), f"one of {', '.join(names)}", lambda v: _checked(v.lower(), v.lower() in names)
+    )
+
+
+def _seconds(value: Any) -> float:
+    if not isinstance(value, str):
+        return _checked(float(value), value > 0)
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", value.strip().lower())
+    return float(_checked(match, match is not None)[1]) * _SECONDS[match[2]]  # type: ignore[index]
+
+
+def _assignments(value: Any) -> dict[str, str]:
+    pairs = value.items() if isinstance(value, Mapping) else (item.rsplit("=", 1) for item in _items(value))
+    return {name: str(fixed) for name, fixed in pairs}
+
+
+FLAG = Kind("", "true or false", lambda v: _checked(v, isinstance(v, bool)))
+DURATION = Kind("TIME", "a length of time such as 90s, 36h or 7d", _seconds)
+_COLUMN = Kind("COL", "a column's name", lambda v: _checked(v, isinstance(v, str)))
+_COLUMNS = Kind("COLS", "column names", lambda v: tuple(map(_COLUMN.parse, _items(v))))
+_FOLDER = Kind("DIR", "a path", os.fspath)
+_DATA = Kind("FILE", "data", lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
+_COUNT = _whole(1)
+_UNITS = Kind("N,N,…", "layer widths such as 400,400,400", lambda v: tuple(map(_COUNT.parse, _items(v))))
+_PENALTY = _number("a number from 0", lambda x: x >= 0)
+_SHARE = _number("above 0 and at most 1", lambda x: 0 < x <= 1)
+
+
+def _option(section: str, kind: Kind, help_text: str, default: Any = None) -> Any:
+    metadata = {"section": section, "kind": kind, "help": help_text}
+    return dataclasses.field(default_factory=lambda: default, metadata=metadata)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `tfctr train`. One left at None is chosen from the data."""
+
+    label: str | None = _option("Data", _COLUMN, "The column to predict.")
+    schema: str | Schema | None = _option(
+        "Data", dataclasses.replace(_DATA, metavar="criteo|avazu|FILE"), "Use this schema; infer none."
+    )
+    task: str | None = _option("Data", _choice(*TASKS), "What the label is. Binary unless the schema says.")
+    ignore: Sequence[str] = _option("Data", _COLUMNS, "Columns to leave out.", ())
+    categorical: Sequence[str] = _option("Data", _COLUMNS, "Columns to treat as ids.", ())
+    numeric: Sequence[str] = _option("Data", _COLUMNS, "Columns to treat as numbers.", ())
+    multi_valued: Sequence[str] = _option("Data", _COLUMNS, "Columns to treat as lists of ids.", ())
+    weight: str | None = _option("Data", _COLUMN, "The column of sample weights.")
+    group: str | None = _option("Data", _COLUMN, "Rows that belong together: a request, a query or a user.")
+    time: str | None = _option("Data", _COLUMN, "The rows' time. The latest period is used for validation.")
+    validation: Any = _option("Data", _DATA, "Validation rows, in place of a share of DATA.")
+    test: Any = _option("Data", _DATA, "Rows that are only scored, for the results and the gate.")
+    skip_bad_rows: bool = _option("Data", FLAG, "Leave out rows that cannot be read, and count them.", False)
+    label_delay: float | None = _option("Data", DURATION, "Leave out rows this close to the latest --time.")
+    training_only: Mapping[str, str] = _option(
+        "Data",
+        Kind("COL=VALUE,…", "pairs such as position=1", _assignments),
+        "Learn from these columns, but fix them when serving.",
+        {},
+    )
+    item: str | None = _option(
+        "Data", _COLUMN, "Rank from positives alone: sample negatives from this column."
+    )
+    item_features: Sequence[str] | None = _option(
+        "Data", _COLUMNS, "The columns that go with a sampled item."
+    )
+    negatives: int = _option("Data", _COUNT, "Negatives to sample for each positive.", 4)
+
+    model: str = _option("Model", _choice(*MODELS), "The kind of model.", "deepfm")
+    embedding_dim: int | None = _option("Model", _COUNT, "Factors for each id (and field, in FFM).")
+    order: int = _option("Model", _whole(2), "FM's highest order of interaction.", 2)
+    hidden_units: Sequence[int] | None = _option("Model", _UNITS, "DeepFM's layer widths.")
+    head: str = _option("Model", _choice("sum", "concat"), "How DeepFM joins its parts.", "sum")
+    dropout: float = _option(
+        "Model", _number("from 0 to below 1", lambda x: 0 <= x < 1), "DeepFM's dropout.", 0.0
+    )
+    numeric_encoding: str | None = _option("Model", _choice(*NUMERIC_ENCODINGS), "How numbers are encoded.")
+    min_count: int | None = _option("Model", _COUNT, "Rarer values share one row.")
+    max_vocabulary: int | None = _option("Model", _COUNT, "The most values that a column keeps.")
+    hash_buckets: int | None = _option("Model", _COUNT, "Hash each column's ids into this many rows.")
+
+    epochs: int | None = _option("Training", _COUNT, "The most passes over the data.")
+    batch_size: int | None = _option("Training", _COUNT, "Rows a step, over all devices.")
+    learning_rate: float | None = _option("Training", _number("above 0", lambda x: x > 0), "The step size.")
+    l2: float | None = _option("Training", _PENALTY, "The penalty on the squares of a table's weights.")
+    linear_l2: float | None = _option(
+        "Training", _PENALTY, "The penalty for first-order weights, if not --l2."
+    )
+    early_stopping: bool = _option("Training", FLAG, "Stop once validation no longer improves.", True)
+    search: bool = _option("Training", FLAG, "On a small log, search briefly for the penalties.", True)
+    refit: bool = _option("Training", FLAG, "Learn from the validation share too, at the end.", True)
+    solver: str | None = _option("Training", _choice("fused", "graph"), "Fused where it applies, on a CPU.")
+    precision: str | None = _option(
+        "Training", _choice("float32", "bfloat16"), "DeepFM's arithmetic in training."
+    )
+    seed: int = _option("Training", _whole(0), "The seed of every random choice.", 0)
+    threads: int | None = _option("Training", _COUNT, "CPU threads. With 1, a run repeats exactly.")
+    distribute: bool = _option("Training", FLAG, "Use every GPU, and the workers in TF_CONFIG.", True)
+
+    warm_start: str | None = _option("Retraining", _FOLDER, "Continue from this model.")
+    forget_after: float | None = _option(
+        "Retraining", DURATION, "Drop values that were not seen for this long."
+    )
+    negative_rate: float = _option("Retraining", _SHARE, "The share of negatives that DATA kept.", 1.0)
+    downsample: float = _option("Retraining", _SHARE, "Train on only this share of DATA's negatives.", 1.0)
+    platt: bool = _option("Retraining", FLAG, "Calibrate on the validation rows by Platt scaling.", False)
+
+    output: str | None = _option("Publishing", _FOLDER, "The model's folder, which gets a new version.")
+    workdir: str | None = _option(
+        "Publishing", _FOLDER, "Where artifacts and reports go. Default: beside --output."
+    )
+    force: bool = _option("Publishing", FLAG, "Publish even if the gate refuses.", False)
+    quantize: str | None = _option(
+        "Publishing", _choice("float16", "int8"), "Store the tables in fewer bits."
+    )
+    keep_versions: int | None = _option("Publishing", _COUNT, "Delete all but this many versions.")
+    tensorboard: str | None = _option("Publishing", _FOLDER, "Write TensorBoard logs here.")
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if (value := getattr(self, field.name)) is not None:
+                object.__setattr__(self, field.name, parse_option(field.name, field.metadata["kind"], value))
+        if self.order != 2 and self.model != "fm":
+            raise InputError("--order needs --model fm.")
+        if self.forget_after and not self.warm_start:
+            raise InputError("--forget-after needs --warm-start.")
+        if self.item_features and not self.item:
+            raise InputError("--item-features needs --item.")
+
+    @classmethod
+    def of(cls, config: str | os.PathLike[str] | None = None, **options: Any) -> Settings:
+        """Settings from a TOML file and from options, which win. An option that is None is not given."""
+        stored = {} if config is None else {key.replace("-", "_"): v for key, v in read_toml(config).items()}
+        check_format_version(stored.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, str(config))
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in [*stored, *options]:
+            if name not in known:
+                where = f"{config}: t" if name in stored else "T"
+                guess = "".join(
+                    f' Did you mean "{near}"?' for near in difflib.get_close_matches(name, known, 1)
+                )
+                raise InputError(f'{where}here is no option "{name}".{guess}')
+        return cls(**stored | {name: value for name, value in options.items() if value is not None})
+
+    def get_config(self, *sections: str) -> dict[str, Any]:
+        """The options that are set, as plain data. Data held in memory is left out."""
+        fields = [f for f in dataclasses.fields(self) if not sections or f.metadata["section"] in sections]
+        values = {field.name: getattr(self, field.name) for field in fields}
+        return {
+            name: value
+            for name, value in values.items()
+            if isinstance(value, str | int | float | tuple | dict)
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        defaults = Settings().get_config()
+        changed = {name: value for name, value in self.get_config().items() if value != defaults.get(name)}
+        Path(path).write_text(tomli_w.dumps({"format_version": FORMAT_VERSION, **changed}), encoding="utf-8")
+
+    @property
+    def work_folder(self) -> Path:
+        """Never inside the output, which gets copied to servers: artifacts hold the training rows."""
+        output = Path(self.output or "").resolve()
+        return Path(self.workdir) if self.workdir else output.parent / ".tfctr" / output.name
+
+
+def parse_option(name: str, kind: Kind, value: Any) -> Any:
+    try:
+        return kind.parse(value)
+    except (ValueError, TypeError, AttributeError):
+        raise InputError(f"--{name.replace('_', '-')} must be {kind.expected}, not {value!r}.") from None

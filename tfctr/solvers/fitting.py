@@ -1,0 +1,168 @@
+"""`fit`: the fused solver behind the arguments of Keras's `fit`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfctr.errors import InputError, TrainingError
+from tfctr.solvers.fused import LEARNING_RATE, FusedSolver
+from tfctr.solvers.stopping import EarlyStopping
+
+Chunk = dict[str, np.ndarray]
+_CHUNK_ROWS = 131_072
+_SCORED_ROWS = 2048
+
+
+def fit(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    epochs: int = 1,
+    validation_data: Any = None,
+    patience: int = 2,
+    learning_rate: float = LEARNING_RATE,
+    shuffle: bool = True,
+    threads: int | None = None,
+    seed: int = 0,
+) -> keras.callbacks.History:
+    """Train a Linear, FM or FFM in place, with the model's own `l2`.
+
+    The loss is log loss if the model ends in a sigmoid or was compiled with cross-entropy, and otherwise
+    squared error. With `threads=1`, the same seed gives the same weights.
+
+    Args:
+        x: An array of ids or a batch's dict, with `y` and perhaps `sample_weight`. Or a `tf.data.Dataset`
+            or other iterable of `(x, y)` or `(x, y, sample_weight)`, which is streamed in its own order.
+        validation_data: Such a tuple or iterable. Training then stops after `patience` epochs with no
+            gain, and the model keeps its best epoch's weights.
+
+    >>> from tfctr import FM
+    >>> ids = np.random.default_rng(0).integers(0, 2, (5000, 2))
+    >>> model = FM([2, 2], embedding_dim=4)
+    >>> history = fit(model, ids, ids[:, 0] ^ ids[:, 1], epochs=5)
+    >>> history.history["loss"][-1] < 0.1
+    True
+    """
+    logistic = _is_logistic(model)
+    solver = FusedSolver(model, logistic, learning_rate, threads)
+    random = np.random.default_rng(seed) if shuffle else None
+    training = _source((x, y, sample_weight) if y is not None else x, logistic, random)
+    validation = None if validation_data is None else _source(validation_data, logistic, None)
+    history, stopping, best = keras.callbacks.History(), EarlyStopping(patience), None
+    history.on_train_begin()
+    score = tf.function(model.score, reduce_retracing=True, autograph=False)
+    for epoch in range(epochs):
+        rows_before = solver.rows_seen
+        logs = {"loss": solver.learn(training())}
+        if solver.rows_seen == rows_before:
+            raise InputError(
+                f"Epoch {epoch + 1} has no rows. A generator gives one epoch; pass a Dataset or a list."
+            )
+        if not math.isfinite(logs["loss"]):
+            raise TrainingError(
+                "The loss became NaN. Look for NaN or huge numbers among the values and labels."
+            )
+        if validation is not None:
+            logs["val_loss"] = _mean_loss(score, model.calibration.numpy(), validation(), logistic)
+            if stopping.improved(logs["val_loss"]):
+                best = model.get_weights() if epoch + 1 < epochs else None
+        history.on_epoch_end(epoch, logs)
+        if stopping.done:
+            break
+    if best is not None:
+        model.set_weights(best)
+    return history
+
+
+def _is_logistic(model: Any) -> bool:
+    loss = getattr(model, "loss", None)
+    name = loss if isinstance(loss, str) else getattr(loss, "name", getattr(loss, "__name__", ""))
+    activation = getattr(model, "activation", None)
+    logistic = activation is keras.activations.sigmoid or name in ("binary_crossentropy", "bce")
+    names = ("binary_crossentropy", "bce") if logistic else ("mean_squared_error", "mse")
+    if name not in ("", *names) or activation not in (
+        None,
+        keras.activations.sigmoid,
+        keras.activations.linear,
+    ):
+        raise InputError(
+            "The fused solver fits log loss after a sigmoid, or squared error after no activation."
+        )
+    return logistic
+
+
+def _source(data: Any, logistic: bool, random: np.random.Generator | None) -> Callable[[], Iterator[Chunk]]:
+    """A function that gives one epoch's chunks."""
+    if isinstance(data, np.ndarray | Mapping) or tf.is_tensor(data):
+        raise InputError("The labels are missing: pass y.")
+    if not isinstance(data, tuple):
+        return lambda: _joined(_chunk(batch, logistic) for batch in data)
+    whole = _chunk(data, logistic)
+    rows = len(whole["ids"])
+
+    def epoch() -> Iterator[Chunk]:
+        order = np.arange(rows) if random is None else random.permutation(rows)
+        for start in range(0, rows, _CHUNK_ROWS):
+            yield {
+                key: array.take(order[start : start + _CHUNK_ROWS], axis=0) for key, array in whole.items()
+            }
+
+    return epoch
+
+
+def _chunk(data: Any, logistic: bool) -> Chunk:
+    x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+    if y is None:
+        raise InputError("The labels are missing: each batch must be (x, y) or (x, y, sample_weight).")
+    batch = x if isinstance(x, Mapping) else {"ids": x}
+    chunk = {key: np.asarray(batch[key]) for key in ("ids", "values", "fields") if batch.get(key) is not None}
+    chunk["labels"] = np.asarray(y, np.float32).ravel()
+    if weights is not None:
+        chunk["weights"] = np.asarray(weights, np.float32).ravel()
+    if len({len(array) for array in chunk.values()}) > 1:
+        raise InputError(f"The arrays differ in their rows: { {key: len(a) for key, a in chunk.items()} }.")
+    if logistic and not ((chunk["labels"] >= 0) & (chunk["labels"] <= 1)).all():
+        raise InputError(
+            "Log loss needs labels from 0 to 1. For regression, build the model with activation=None."
+        )
+    return chunk
+
+
+def _joined(batches: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Small batches as chunks that are large enough to share among threads."""
+    waiting: list[Chunk] = []
+    rows = 0
+    for batch in batches:
+        waiting.append(batch)
+        rows += len(batch["ids"])
+        if rows >= _CHUNK_ROWS:
+            yield {key: np.concatenate([part[key] for part in waiting]) for key in batch}
+            waiting, rows = [], 0
+    if waiting:
+        yield {key: np.concatenate([part[key] for part in waiting]) for key in waiting[0]}
+
+
+def _mean_loss(
+    score: Callable[..., Any], calibration: np.ndarray, chunks: Iterable[Chunk], logistic: bool
+) -> float:
+    loss, rows = 0.0, 0
+    for chunk in chunks:
+        labels, weights = chunk.pop("labels"), chunk.pop("weights", 1.0)
+        slices = (slice(start, start + _SCORED_ROWS) for start in range(0, len(labels), _SCORED_ROWS))
+        raw = np.concatenate([score({key: array[part] for key, array in chunk.items()}) for part in slices])
+        scores = raw[:, 0].astype(np.float64) * calibration[0] + calibration[1]
+        losses = np.logaddexp(0, scores) - scores * labels if logistic else (scores - labels) ** 2
+        loss, rows = loss + float(np.sum(losses * weights)), rows + len(labels)
+    if not rows:
+        raise InputError(
+            "The validation data has no rows. A generator gives one epoch; pass a Dataset or a list."
+        )
+    return loss / rows

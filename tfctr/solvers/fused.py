@@ -1,0 +1,125 @@
+"""Lock-free, multi-threaded training of a Keras model's own weights."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from tfctr.errors import InputError
+from tfctr.models import FFM, FM, Linear
+from tfctr.solvers.kernel import FACTOR_SQUARES, WEIGHT, WEIGHT_SQUARES, Step, compile_pass
+from tfctr.solvers.memory import use_huge_pages, writable
+
+LEARNING_RATE = 0.05
+_ROWS_A_THREAD = 20_000  # Fewer are not worth a thread, and one thread repeats exactly.
+
+
+def applies_to(model: Any) -> bool:
+    return type(model) in (Linear, FFM) or (type(model) is FM and model.order == 2)
+
+
+def available_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class FusedSolver:
+    """AdaGrad a row at a time, with one accumulator for all of an id's factors.
+
+    `state` has four numbers for each table row, and `bias_state` two; with `rows_seen` they are all
+    that resuming needs.
+    """
+
+    def __init__(
+        self, model: Any, logistic: bool, learning_rate: float = LEARNING_RATE, threads: int | None = None
+    ) -> None:
+        if not applies_to(model):
+            raise InputError(
+                f"The fused solver trains Linear, FFM and FM of order 2, not this {type(model).__name__}. "
+                "Use model.fit."
+            )
+        self.model, self.logistic, self.learning_rate = model, logistic, learning_rate
+        self.threads = threads or available_cpus()
+        self.state = np.zeros((model.layout.num_rows, 4), np.float32)
+        self.state[:, WEIGHT_SQUARES], self.state[:, FACTOR_SQUARES] = FIRST_SQUARES
+        self.bias_state = np.array([0, 1], np.float32)
+        self.rows_seen = 0
+        num_fields = model.layout.num_fields if isinstance(model, FFM) else 1
+        self._run_pass = compile_pass(num_fields, getattr(model, "embedding_dim", 0))
+
+    def learn(self, chunks: Iterable[Mapping[str, np.ndarray]]) -> float:
+        """Take a step for each row, in order, and return their mean loss.
+
+        A chunk has "ids" and "labels", and perhaps "values", "fields" and "weights".
+        """
+        model, loss, start = self.model, 0.0, self.rows_seen
+        with contextlib.ExitStack() as stack:
+            pool = stack.enter_context(ThreadPoolExecutor(self.threads, "tfctr-solver"))
+            table = np.empty(0, np.float32)
+            if model.embedding is not None:
+                table = stack.enter_context(writable(model.embedding.table))
+                use_huge_pages(table)
+            if model.has_linear:
+                weights = stack.enter_context(writable(model.linear_embedding.table))
+                self.state[:, WEIGHT], self.bias_state[0] = weights, model.bias.numpy()[0]
+                stack.callback(self._write_linear, weights)
+            for chunk in chunks:
+                loss += self._learn_chunk(chunk, table, pool)
+        return loss / max(self.rows_seen - start, 1)
+
+    def _write_linear(self, weights: np.ndarray) -> None:
+        weights[:] = self.state[:, WEIGHT]
+        self.model.bias.assign(self.bias_state[:1])
+
+    def _learn_chunk(
+        self, chunk: Mapping[str, np.ndarray], table: np.ndarray, pool: ThreadPoolExecutor
+    ) -> float:
+        model, layout, rows = self.model, self.model.layout, len(chunk["ids"])
+        arrays = self._checked(chunk)
+        threads = int(np.clip(rows // _ROWS_A_THREAD, 1, self.threads))
+        bounds = np.linspace(0, rows, threads + 1).astype(int)
+        # Every row moves the bias, so each thread keeps its own, a cache line apart from the others.
+        biases = np.tile(np.pad(self.bias_state, (0, 30)), (threads, 1))
+        numbers = self.learning_rate, self.learning_rate * model.has_linear, model.l2, model.linear_l2
+        step = Step(
+            *np.array([*numbers, *model.calibration.numpy()], np.float32),
+            logistic=self.logistic,
+            normalize=getattr(model, "normalize", False),
+        )
+
+        def run(thread: int) -> float:
+            own = [a[bounds[thread] : bounds[thread + 1]] if len(a) == rows else a for a in arrays]
+            shared = layout.offsets, layout.sizes, table, self.state
+            return self._run_pass(*own, *shared, biases[thread], self.rows_seen, threads, step)
+
+        loss = sum(pool.map(run, range(threads)))
+        self.bias_state[:] = biases[:, :2].mean(axis=0)
+        self.rows_seen += rows
+        return loss
+
+    def _checked(self, chunk: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """The kernel's five arrays. It trusts their shapes."""
+        layout, ids = self.model.layout, chunk["ids"]
+        if ids.ndim != 2 or ids.shape[1] != layout.num_slots or ids.dtype.kind not in "iu":
+            raise InputError(f"ids must be integers [rows, {layout.num_slots}], not {ids.dtype} {ids.shape}.")
+        if not np.can_cast(ids.dtype, np.int32):
+            ids = np.where((ids >= 0) & (ids < 2**31), ids, 2**31 - 1)  # Wrapping around could hit a row.
+        expected = {
+            "values": (ids.shape, np.ones((1, layout.num_slots), np.float32)),
+            "fields": (ids.shape, layout.slot_fields[None]),
+            "labels": (ids.shape[:1], np.ones(1, np.float32)),
+            "weights": (ids.shape[:1], np.ones(1, np.float32)),
+        }
+        arrays = [np.require(ids, np.int32, "CW")]
+        for key, (shape, default) in expected.items():
+            if key in chunk and chunk[key].shape != shape:
+                raise InputError(f"{key} must have the shape {shape}, to match ids, not {chunk[key].shape}.")
+            arrays.append(np.require(chunk.get(key, default), default.dtype, "CW"))
+        return arrays
+
+
+FIRST_SQUARES = (1.0, 1.0)

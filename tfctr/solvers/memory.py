@@ -1,0 +1,48 @@
+"""A TensorFlow variable's own memory as a NumPy array, so that training needs no second table."""
+
+import contextlib
+import ctypes
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+_MADV_COLLAPSE, _HUGE_PAGE = 25, 2**21
+
+
+@contextlib.contextmanager
+def writable(variable: Any) -> Iterator[np.ndarray]:
+    """The variable's numbers, flat. What is written to them is the variable's value afterwards."""
+    handle = variable.value.handle
+    # A sparse read makes the variable its buffer's sole owner, so no earlier tensor sees our writes.
+    tf.raw_ops.ResourceGather(resource=handle, indices=[0], dtype=tf.float32)
+    tf.raw_ops.DisableCopyOnRead(resource=handle)
+    tensor = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+    numbers = _view(tensor)
+    try:
+        yield numbers
+    finally:
+        if (
+            _view(tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)).ctypes.data
+            != numbers.ctypes.data
+        ):
+            variable.assign(numbers.reshape(variable.shape))  # It lives on a GPU, so we had a copy.
+
+
+def _view(tensor: tf.Tensor) -> np.ndarray:
+    shared = np.asarray(memoryview(tensor) if "CPU" in tensor.device else tensor.numpy())
+    buffer: Any = (ctypes.c_float * shared.size).from_address(shared.ctypes.data)
+    buffer.owner = shared
+    return np.frombuffer(buffer, np.float32)
+
+
+def use_huge_pages(array: np.ndarray) -> None:
+    """Ask Linux for 2 MB pages, which spare random row reads most of their TLB misses. It may decline."""
+    skip = -array.ctypes.data % _HUGE_PAGE
+    length = (array.nbytes - skip) // _HUGE_PAGE * _HUGE_PAGE
+    if sys.platform == "linux" and length > 0:
+        ctypes.CDLL(None).madvise(
+            ctypes.c_void_p(array.ctypes.data + skip), ctypes.c_size_t(length), _MADV_COLLAPSE
+        )
