@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from tfctr.errors import InputError
 
+DATE_PARTS = ("year", "month", "day")
 _NOT_DATA = re.compile(r"[._].*|(readme|license)\b.*|.*\.(crc|md|toml)", re.IGNORECASE)
 
 
@@ -34,13 +35,16 @@ def find_files(source: str | os.PathLike[str]) -> list[Path]:
         raise InputError(f"{text}: no such file or folder.")
     if not files:
         raise InputError(f"{text}: no data files found.")
-    return sorted(set(files), key=_natural_order)
+    return sorted(set(files), key=natural_order)
 
 
 def partitions_of(path: Path) -> dict[str, str]:
-    """The Hive partitions in a file's path."""
+    """The Hive partitions in a file's path. A year, a month and a day also give a `date`."""
     pairs = [map(unquote, folder.split("=", 1)) for folder in path.parent.parts if "=" in folder[1:]]
-    return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
+    found = {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
+    if all(found.get(part, "").isdigit() for part in DATE_PARTS):
+        found.setdefault("date", "-".join(found[part].zfill(2) for part in DATE_PARTS))
+    return found
 
 
 def _files_under(path: Path) -> list[Path]:
@@ -59,6 +63,6 @@ def _is_marker(path: Path) -> bool:
     return path.name in ("_SUCCESS", "_metadata", "_common_metadata", "_temporary")
 
 
-def _natural_order(path: Path) -> tuple[list[int | str], str]:
+def natural_order(path: Path | str) -> tuple[list[int | str], str]:
     pieces = re.split(r"([0-9]+)", str(path))
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], str(path)

@@ -34,9 +34,13 @@ class Block:
             raise InputError(f"{self.where(line)} is not UTF-8 text. Save the file as UTF-8.") from None
 
 
+def compression_of(path: Path) -> str | None:
+    return _COMPRESSIONS.get(path.suffix.lower())
+
+
 def open_bytes(path: Path) -> pa.NativeFile:
     try:
-        return pa.input_stream(pa.OSFile(str(path)), compression=_COMPRESSIONS.get(path.suffix.lower()))
+        return pa.input_stream(pa.OSFile(str(path)), compression=compression_of(path))
     except OSError as error:
         raise InputError(f"{path} cannot be opened: {error}.") from None
 

@@ -59,6 +59,8 @@ class NumberReader:
         tidy = without_missing(pc.utf8_lower(pc.utf8_trim_whitespace(text)))
         for odd, usual in (("−", "-"), ("\u00a0", " "), ("\u202f", " "), ("’", "'")):
             tidy = pc.replace_substring(tidy, odd, usual)
+        tidy = pc.replace_substring_regex(tidy, r"^([+-]?)\p{Sc} ?|(\d) ?\p{Sc}$", r"\1\2")  # Currency signs.
+        tidy = pc.replace_substring_regex(tidy, r"(\d) ?%$", r"\1e-2")
         truths = pc.index_in(tidy, pa.array(list(_TRUTHS)))
         tidy = pc.coalesce(pa.array(list(_TRUTHS.values())).take(truths), self._with_point(tidy))
         valid = pc.match_substring_regex(tidy, rf"^(?:{NUMBER}|[+-]?inf(?:inity)?)$")
