@@ -1,0 +1,36 @@
+"""`tfctr export`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def export(
+    model: Annotated[Path, typer.Argument(help="A model folder, or one version.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The model folder to publish in. By default MODEL's own."),
+    ] = None,
+    quantize: Annotated[
+        str | None, typer.Option(metavar="float16|int8", help="Store the embedding tables in fewer bits.")
+    ] = None,
+    keep: Annotated[
+        int | None, typer.Option(metavar="N", help="Then keep only the newest N versions.")
+    ] = None,
+    deploy: Annotated[
+        bool, typer.Option("--deploy", help="Write models.config and compose.yaml too.")
+    ] = False,
+) -> None:
+    """Export a model again as a new version, perhaps with smaller tables."""
+    from tfctr.serving import deployment, versions
+
+    source = versions.resolve(model)
+    versions.check_keep(keep)
+
+    from tfctr.serving.exporter import export_again
+
+    version = export_again(source, output, quantize=quantize, keep=keep)
+    if deploy:
+        deployment.deploy(version.parent)
+    print(version)

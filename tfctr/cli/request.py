@@ -1,0 +1,34 @@
+"""`tfctr request`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def request(
+    model: Annotated[Path, typer.Argument(help="A model folder, or one version.")],
+    data: Annotated[
+        str | None, typer.Argument(help="Rows to take the values from. By default made up.")
+    ] = None,
+    rows: Annotated[int, typer.Option(min=1, max=1000, help="Rows in the request.")] = 2,
+    rank: Annotated[bool, typer.Option("--rank", help="Show the rank signature.")] = False,
+    shared: Annotated[
+        str | None,
+        typer.Option(metavar="COLS", help="The columns that rank sends once. By default the first half."),
+    ] = None,
+    url: Annotated[str, typer.Option(help="The server's REST address.")] = "http://localhost:8501",
+    name: Annotated[str | None, typer.Option(help="The served name. By default the folder's.")] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the body alone.")] = False,
+) -> None:
+    """Print a JSON request that the served model accepts, and the curl line that sends it."""
+    from tfctr.serving import sample_request
+    from tfctr.serving.deployment import model_name
+    from tfctr.serving.metadata import read_schema
+
+    body = sample_request.sample_body(
+        read_schema(model), data, rows, rank, shared.split(",") if shared else None
+    )
+    print(sample_request.readable(body))
+    if not json:
+        print(f"\n{sample_request.curl_line(body, url, name or model_name(model))}")

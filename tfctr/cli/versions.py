@@ -1,0 +1,54 @@
+"""`tfctr versions`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tfctr.errors import InputError
+
+
+def versions(
+    model: Annotated[Path, typer.Argument(help="A model folder.")],
+    rollback: Annotated[bool, typer.Option("--rollback", help="Publish the previous model again.")] = False,
+    rollback_to: Annotated[int | None, typer.Option(metavar="N", help="Publish version N again.")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=N", help="Label version N. NAME= removes the label.")
+    ] = None,
+    keep: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Delete all but the newest N versions and the labelled ones."),
+    ] = None,
+    deploy: Annotated[bool, typer.Option("--deploy", help="Write models.config and compose.yaml.")] = False,
+) -> None:
+    """List a model's versions, roll back, label, prune, or write the files that deploy it."""
+    from tfctr.serving import deployment, folders
+    from tfctr.serving import versions as store
+    from tfctr.serving.metadata import read_metadata
+
+    folders.require_model_folder(model)
+    store.check_keep(keep)
+    labels = dict(map(_parse_label, label or []))
+    if rollback or rollback_to is not None:
+        store.rollback(model, rollback_to)
+    if deploy or labels:
+        deployment.deploy(model, labels)
+    if keep is not None:
+        store.prune(model, keep)
+
+    named = deployment.read_labels(model)
+    print(f"{'version':<9}{'exported':<27}{'model':<12}{'tables':<9}labels")
+    for version in store.list_versions(model):
+        about = read_metadata(version)
+        names = ", ".join(name for name, number in named.items() if number == int(version.name))
+        tables = about["quantize"] or "float32"
+        print(
+            f"{version.name:<9}{about['exported']:<27}{about['model_class']:<11} {tables:<9}{names}".rstrip()
+        )
+
+
+def _parse_label(text: str) -> tuple[str, int | None]:
+    name, equals, number = text.partition("=")
+    if not equals or not (number == "" or number.isdecimal()):
+        raise InputError(f'--label takes NAME=VERSION, such as stable=3, not "{text}".')
+    return name, int(number) if number else None

@@ -1,0 +1,124 @@
+"""A client for TensorFlow Serving that sends rows as people hold them."""
+
+import random
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from tfctr.errors import InputError
+from tfctr.schema import Schema
+from tfctr.serving.columns import Columns, read_columns
+from tfctr.serving.descriptions import schema_of_inputs
+from tfctr.serving.rest_transport import RestTransport
+from tfctr.serving.transport import ServerError, Target, Transport
+
+T = TypeVar("T")
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0  # seconds
+
+
+class Client:
+    """Calls an exported model on a running server, and learns the model's features from it.
+
+    Args:
+        address: `http://host:8501` or `https://…` for REST; `grpc://host:8500` or `grpcs://…` for gRPC.
+        model: The name that the model is served under.
+        version: A version's number or label. By default the newest.
+        timeout: Seconds to wait for each attempt.
+        retries: Further attempts when the server is unreachable, slow or overloaded.
+        max_rows: Rows in one request. More are sent in several.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        model: str,
+        *,
+        version: int | str | None = None,
+        timeout: float = 10.0,
+        retries: int = 2,
+        max_rows: int = 1000,
+    ) -> None:
+        if timeout <= 0 or retries < 0 or max_rows < 1:
+            raise InputError("timeout and max_rows must be above 0, and retries 0 or more.")
+        self._transport = _connect(address, Target(model, version), timeout)
+        self._retries, self._max_rows = retries, max_rows
+        self._schema: Schema | None = None
+
+    @property
+    def schema(self) -> Schema:
+        """The features that the served model takes."""
+        if self._schema is None:
+            self._schema = schema_of_inputs(self._retrying(self._transport.input_descriptions))
+        return self._schema
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """One prediction a row: of a dict, a list of dicts, a dict of columns, a DataFrame or a file."""
+        return self._with_schema(lambda schema: self._send("serving_default", read_columns(rows, schema), {}))
+
+    def rank(self, shared: Mapping[str, Any], candidates: Any) -> np.ndarray:
+        """One prediction a candidate. `shared` holds the other features' values, which are sent once."""
+
+        def send(schema: Schema) -> np.ndarray:
+            common = [feature for feature in schema.features if feature.name in shared]
+            own = [feature for feature in schema.features if feature.name not in shared]
+            if not own:
+                raise InputError("Every feature is shared, so nothing tells the candidates apart.")
+            once = read_columns([shared], Schema(features=common)) if common else {}
+            return self._send("rank", read_columns(candidates, Schema(features=own)), once)
+
+        return self._with_schema(send)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _with_schema(self, send: Callable[[Schema], np.ndarray]) -> np.ndarray:
+        """A refusal may mean that the server has moved on to a version with other features."""
+        remembered = self._schema
+        try:
+            return send(self.schema)
+        except (InputError, ServerError) as error:
+            if remembered is None or getattr(error, "transient", False):
+                raise
+            self._schema = None
+            if self.schema == remembered:
+                raise
+        return send(self.schema)
+
+    def _send(self, signature: str, columns: Columns, shared: Columns) -> np.ndarray:
+        parts = [np.empty(0, np.float32)]
+        for start in range(0, len(next(iter(columns.values()))), self._max_rows):
+            part = {name: values[start : start + self._max_rows] for name, values in columns.items()}
+            parts.append(self._retrying(self._transport.predict, signature, {**shared, **part}))
+        return np.concatenate(parts)
+
+    def _retrying(self, ask: Callable[..., T], *arguments: Any) -> T:
+        for attempt in range(self._retries):
+            try:
+                return ask(*arguments)
+            except ServerError as error:
+                if not error.transient:
+                    raise
+            time.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * random.uniform(0.5, 1))
+        return ask(*arguments)
+
+
+def _connect(address: str, target: Target, timeout: float) -> Transport:
+    if address.startswith(("http://", "https://")):
+        return RestTransport(address, target, timeout)
+    if not address.startswith(("grpc://", "grpcs://")):
+        raise InputError(
+            f'An address is like http://localhost:8501 or grpc://localhost:8500, not "{address}".'
+        )
+    try:
+        from tfctr.serving.grpc_transport import GrpcTransport
+    except ModuleNotFoundError as error:
+        raise InputError(f"gRPC needs {error.name}. Install it with: pip install 'tfctr[serving]'") from None
+    return GrpcTransport(address, target, timeout)

@@ -1,0 +1,71 @@
+"""TensorFlow Serving's REST API."""
+
+import json
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import urllib3
+
+from tfctr.serving.columns import Columns
+from tfctr.serving.transport import ServerError, Target
+
+_TRANSIENT = (408, 429, 502, 503, 504)
+
+
+def model_url(address: str, target: Target) -> str:
+    url = f"{address.rstrip('/')}/v1/models/{quote(target.model, safe='')}"
+    if isinstance(target.version, str):
+        return f"{url}/labels/{quote(target.version, safe='')}"
+    return url if target.version is None else f"{url}/versions/{target.version}"
+
+
+def request_body(signature: str, columns: Columns) -> dict[str, Any]:
+    """The columnar form, which is the one that lets `rank` take columns of two lengths."""
+    return {"signature_name": signature, "inputs": {name: _plain(values) for name, values in columns.items()}}
+
+
+class RestTransport:
+    def __init__(self, address: str, target: Target, timeout: float) -> None:
+        self._url = model_url(address, target)
+        self._pool = urllib3.PoolManager(timeout=timeout, retries=False, maxsize=16)
+
+    def input_descriptions(self) -> dict[str, str]:
+        signatures = self._ask("GET", "/metadata")["metadata"]["signature_def"]["signature_def"]
+        inputs = signatures.get("serving_default", {}).get("inputs", {})
+        return {
+            name: (info["tensor_shape"].get("dim") or [{}])[0].get("name", "")
+            for name, info in inputs.items()
+        }
+
+    def predict(self, signature: str, columns: Columns) -> np.ndarray:
+        body = json.dumps(request_body(signature, columns), separators=(",", ":")).encode()
+        return np.array(self._ask("POST", ":predict", body)["outputs"], np.float32)
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def _ask(self, method: str, suffix: str, body: bytes | None = None) -> Any:
+        url = self._url + suffix
+        shown = urllib3.util.parse_url(url)._replace(auth=None).url
+        try:
+            response = self._pool.request(
+                method, url, body=body, headers={"Content-Type": "application/json"}
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise ServerError(f"{shown} did not answer: {error}", transient=True) from None
+        try:
+            answer = response.json()
+            if response.status == 200:
+                return answer
+            text = answer["error"]
+        except (ValueError, LookupError, TypeError):  # A proxy's page, say.
+            text = response.data[:500].decode(errors="replace")
+        raise ServerError(f"{shown} answered {response.status}: {text}", response.status in _TRANSIENT)
+
+
+def _plain(values: np.ndarray) -> list[Any]:
+    if values.dtype != np.float32:
+        return values.tolist()
+    # The shortest decimal that reads back as the same float32: 0.1, and not 0.10000000149011612.
+    return values.astype(str).astype(np.float64).tolist()

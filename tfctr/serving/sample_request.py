@@ -1,0 +1,45 @@
+"""A working request, to copy or to write a client from."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfctr.errors import InputError
+from tfctr.schema import Schema
+from tfctr.serving.columns import read_columns, request_columns
+from tfctr.serving.rest_transport import model_url, request_body
+from tfctr.serving.samples import generated_rows
+from tfctr.serving.transport import Target
+
+
+def sample_body(
+    schema: Schema, source: Any = None, rows: int = 2, rank: bool = False, shared: Sequence[str] | None = None
+) -> dict[str, Any]:
+    """The REST body for the first rows of `source`, or for made-up ones. `shared` columns imply `rank`."""
+    if source is None:
+        columns = request_columns(generated_rows(schema, rows), schema)
+    else:
+        columns = read_columns(source, schema, limit=rows)
+    if not len(next(iter(columns.values()))):
+        raise InputError(f"{source} has no rows.")
+    if shared is None:
+        shared = list(columns)[: len(columns) // 2] if rank else []
+    if unknown := [name for name in shared if name not in columns]:
+        raise InputError(f'The model has no column "{unknown[0]}". Its columns are {", ".join(columns)}.')
+    columns = {name: values[:1] if name in shared else values for name, values in columns.items()}
+    return request_body("rank" if rank or shared else "serving_default", columns)
+
+
+def readable(body: Mapping[str, Any]) -> str:
+    """The body as JSON with one column a line."""
+    lines = ",\n".join(f"    {_json(name)}: {_json(values)}" for name, values in body["inputs"].items())
+    return f'{{\n  "signature_name": {_json(body["signature_name"])},\n  "inputs": {{\n{lines}\n  }}\n}}'
+
+
+def curl_line(body: Mapping[str, Any], address: str, model: str) -> str:
+    return shlex.join(["curl", "-s", f"{model_url(address, Target(model))}:predict", "-d", _json(body)])
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,144 @@
+"""The SavedModel: an encoder and a model behind TensorFlow Serving's signatures."""
+
+import keyword
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from tfctr.models import CTRModel
+from tfctr.preprocessing.encoder import FeatureEncoder
+from tfctr.schema import Schema, SparseRow
+from tfctr.serving.descriptions import describe_inputs
+from tfctr.serving.example_parser import parse_examples, require
+from tfctr.serving.folders import GRAPH_FILE
+from tfctr.serving.ranking import rank_candidates
+from tfctr.serving.scoring import all_layers, predictions
+
+Outputs = dict[str, tf.Tensor]
+
+
+def write_saved_model(model: keras.Model, encoder: FeatureEncoder, weights: list[Any], folder: Path) -> None:
+    module = tf.Module()
+    module.weights = weights
+    module.vocabularies = encoder.trackables
+    module.score = tf.function(
+        lambda batch: predictions(model, batch), input_signature=[batch_spec(encoder)], autograph=False
+    )
+    aliases = _aliases(list(encoder.input_specs))
+    signatures = _signatures(model, encoder, module.score, aliases)
+    # What a user's own layers hold besides their weights.
+    module.other_variables = list(signatures["serving_default"].variables)
+    module.other_tables = [
+        layer.lookup_table for layer in all_layers(model) if hasattr(layer, "lookup_table")
+    ]
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), signatures, options)
+    _finish(folder / GRAPH_FILE, encoder.schema, aliases)
+
+
+def batch_spec(encoder: FeatureEncoder) -> dict[str, tf.TensorSpec]:
+    dtypes = {"ids": tf.int32, "values": tf.float32}
+    if any(isinstance(feature, SparseRow) and feature.field_aware for feature in encoder.schema.features):
+        dtypes["fields"] = tf.int32
+    return {key: tf.TensorSpec([None, encoder.layout.num_slots], dtype) for key, dtype in dtypes.items()}
+
+
+def _signatures(
+    model: keras.Model, encoder: FeatureEncoder, score: Callable[..., tf.Tensor], aliases: dict[str, str]
+) -> dict[str, Any]:
+    """Tracing is most of an export's time, so the signatures call one another."""
+    schema, names = encoder.schema, list(aliases)
+    column_specs = [
+        tf.TensorSpec.from_spec(spec, aliases[name]) for name, spec in encoder.input_specs.items()
+    ]
+
+    def traced(function: Callable[..., Outputs], *specs: tf.TensorSpec) -> Any:
+        return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+    def serving_default(*columns: tf.Tensor) -> Outputs:
+        return {"prediction": score(encoder(dict(zip(names, columns, strict=True))))}
+
+    def rank(*columns: tf.Tensor) -> Outputs:
+        batch, shared = encoder.encode_shared(_of_one_length(dict(zip(names, columns, strict=True))))
+        return {"prediction": rank_candidates(model, batch, shared, score)}
+
+    def examples(serialized: tf.Tensor) -> Outputs:
+        columns = parse_examples(serialized, schema.served_features)
+        return from_columns(*(columns[name] for name in names))
+
+    def classify(serialized: tf.Tensor) -> Outputs:
+        prediction = from_examples(serialized)["prediction"][:, None]
+        if schema.task != "binary" or (
+            isinstance(model, CTRModel) and model.activation is keras.activations.linear
+        ):
+            return {"scores": prediction}
+        classes = tf.tile([["0", "1"]], tf.shape(prediction))
+        return {"classes": classes, "scores": tf.concat([1 - prediction, prediction], axis=1)}
+
+    def regress(serialized: tf.Tensor) -> Outputs:
+        return {"outputs": from_examples(serialized)["prediction"]}
+
+    from_columns = traced(serving_default, *column_specs)
+    from_examples = traced(examples, tf.TensorSpec([None], tf.string, "examples"))
+    return {
+        "serving_default": from_columns,
+        "rank": traced(rank, *column_specs),
+        "examples": from_examples,
+        "classify": traced(classify, tf.TensorSpec([None], tf.string, "inputs")),
+        "regress": traced(regress, tf.TensorSpec([None], tf.string, "inputs")),
+    }
+
+
+def _of_one_length(columns: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    """The same columns, once all that are not shared are known to be equally long."""
+    names, shapes = [], []
+    for dtype in (tf.string, tf.float32, tf.float64):
+        if alike := {name: column for name, column in columns.items() if column.dtype == dtype}:
+            names += list(alike)
+            shapes += tf.shape_n(list(alike.values()))
+    lengths = tf.concat([shape if shape.shape == [1] else shape[:1] for shape in shapes], axis=0)
+    wrong = (lengths != 1) & (lengths != tf.reduce_max(lengths))
+    rule = "In rank, a column has one value that all candidates share, or one for each. This has neither:"
+    with tf.control_dependencies([require(~tf.reduce_any(wrong), rule, tf.gather(names, tf.argmax(wrong)))]):
+        return dict(zip(columns, tf.identity_n(list(columns.values())), strict=True))
+
+
+def _aliases(names: list[str]) -> dict[str, str]:
+    """A name for each column that TensorFlow takes as an argument: its own, where that will do."""
+    aliases: dict[str, str] = {}
+    taken = {"self"}
+    prefix = "column_"
+    while any(name.lower().startswith(prefix) for name in names):
+        prefix += "_"
+    for index, name in enumerate(names):
+        fits = re.fullmatch(r"[a-z][a-z0-9_]*", name, re.IGNORECASE | re.ASCII)
+        usable = fits and not keyword.iskeyword(name) and name.lower() not in taken
+        aliases[name] = name if usable else f"{prefix}{index}"
+        taken.add(name.lower())
+    return aliases
+
+
+def _finish(file: Path, schema: Schema, aliases: dict[str, str]) -> None:
+    """Set what `tf.saved_model.save` has no option for."""
+    saved = SavedModel.FromString(file.read_bytes())
+    (graph,) = saved.meta_graphs
+    descriptions = describe_inputs(schema)
+    for inputs in (graph.signature_def[signature].inputs for signature in ("serving_default", "rank")):
+        for name, alias in aliases.items():
+            if alias != name:
+                inputs[name].CopyFrom(inputs[alias])
+                del inputs[alias]
+            inputs[name].tensor_shape.dim[0].name = descriptions[name]
+    graph.signature_def["classify"].method_name = tf.saved_model.CLASSIFY_METHOD_NAME
+    graph.signature_def["regress"].method_name = tf.saved_model.REGRESS_METHOD_NAME
+    # The server has no XLA for the CPU: a layer's own `jit_compile=True` would fail the first request.
+    for function in graph.graph_def.library.function:
+        for holder in (function, *function.node_def):
+            if "_XlaMustCompile" in holder.attr:
+                del holder.attr["_XlaMustCompile"]
+    file.write_bytes(saved.SerializeToString())

@@ -1,0 +1,34 @@
+"""Protocol buffers by field number, for messages whose classes need TensorFlow or an optional package."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+
+def field(number: int, *payloads: bytes | str) -> bytes:
+    """A string or message field, once for each payload. A message is its fields, concatenated."""
+    encoded = (payload.encode() if isinstance(payload, str) else payload for payload in payloads)
+    return b"".join(_varint(number << 3 | 2) + _varint(len(data)) + data for data in encoded)
+
+
+def map_field(number: int, entries: Mapping[str, bytes]) -> bytes:
+    return field(number, *(field(1, key) + field(2, value) for key, value in entries.items()))
+
+
+def read(message: bytes, *numbers: int) -> list[Any]:
+    """Every value found by following these field numbers down through nested messages."""
+    values: Iterable[Any] = [message]
+    for number in numbers:
+        parsed = [Empty.FromString(value) for value in values]
+        values = [f.data for each in parsed for f in UnknownFieldSet(each) if f.field_number == number]
+    return list(values)
+
+
+def read_map(message: bytes, number: int) -> dict[str, bytes]:
+    return {read(entry, 1)[0].decode(): read(entry, 2)[0] for entry in read(message, number)}
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
