@@ -16,17 +16,24 @@ def gather_rows(table: Any, rows: Tensor, scale: Tensor | None = None) -> Tensor
 
     The gradient holds each row of the batch once, and no padding, so any optimizer takes it rightly.
     """
-    if record.could_possibly_record():
-        distinct, positions = _distinct(rows)
-        found = tf.pad(tf.gather(table.value, distinct), [[1, 0], [0, 0]])
-        vectors = with_gradient(
-            lambda x: tf.gather(x, positions),
-            lambda x, upstream: tf.math.unsorted_segment_sum(upstream, positions, tf.shape(x)[0]),
-            found,
-        )
-        return vectors if scale is None else vectors * scale[..., None]
-    scale = tf.cast(rows >= 0, table.dtype) if scale is None else scale
-    return tf.gather(table.value, tf.maximum(rows, 0)) * tf.expand_dims(scale, -1)
+    if not record.could_possibly_record():
+        scale = tf.cast(rows >= 0, table.dtype) if scale is None else scale
+        return tf.gather(table.value, tf.maximum(rows, 0)) * tf.expand_dims(scale, -1)
+    distinct, positions = _distinct(rows)
+
+    @tf.custom_gradient
+    def spread(found: Tensor, *scales: Tensor) -> tuple[Tensor, Callable[..., Any]]:
+        vectors = tf.gather(found, positions)
+
+        def gradient(upstream: Tensor) -> list[Tensor]:
+            upstream = tf.ensure_shape(tf.convert_to_tensor(upstream), vectors.shape)
+            summed = _sum_by_position(upstream, positions, tf.shape(found)[0], *scales)
+            return [summed, *(tf.reduce_sum(upstream * vectors, axis=-1) for _ in scales)]
+
+        return vectors * tf.expand_dims(scales[0], -1) if scales else vectors, gradient
+
+    found = tf.pad(tf.gather(table.value, distinct), [[1, 0], [0, 0]])
+    return spread(found) if scale is None else spread(found, tf.cast(scale, table.dtype))
 
 
 def touched_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -101,11 +108,27 @@ def _unwrap(variable: Any) -> Any:
 
 def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     """The distinct rows, and each row's position among them counted from 1. Padding has position 0."""
-    flat = tf.concat([[-1], tf.reshape(rows, [-1])], axis=0)
+    flat = tf.concat([[-1], tf.cast(tf.reshape(rows, [-1]), tf.int32)], axis=0)
     distinct, positions = _unique_by_sorting(flat) if needs_static_shapes() else tf.unique(flat)
     distinct = distinct[1:]
     distinct.tfctr_distinct = True
     return distinct, tf.reshape(positions[1:], tf.shape(rows))
+
+
+def _sum_by_position(vectors: Tensor, positions: Tensor, size: Tensor, scale: Tensor | None = None) -> Tensor:
+    """`[size, width]`: the sum of `vectors * scale` at each position."""
+    width = vectors.shape[-1]
+    if needs_static_shapes() or width in (None, 1) or tf.config.list_logical_devices("GPU"):
+        scaled = vectors if scale is None else vectors * tf.expand_dims(scale, -1)
+        return tf.math.unsorted_segment_sum(scaled, positions, size)
+    # On a CPU a sparse matrix product is three times as fast as the segment sum, and scales for free.
+    count = tf.size(positions)
+    return tf.raw_ops.SparseTensorDenseMatMul(
+        a_indices=tf.stack([tf.reshape(positions, [-1]), tf.range(count)], axis=1),
+        a_values=tf.ones([count], vectors.dtype) if scale is None else tf.reshape(scale, [-1]),
+        a_shape=tf.cast(tf.stack([size, count]), tf.int64),
+        b=tf.reshape(vectors, [-1, width]),
+    )
 
 
 def _unique_by_sorting(flat: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
 from tfctr.errors import InputError
 from tfctr.layout import PADDING, FeatureLayout
@@ -74,7 +75,8 @@ def unpack(layout: FeatureLayout, batch: Batch) -> tuple[Tensor, Tensor | None, 
         if part is None:
             continue
         dtype = keras.backend.standardize_dtype(part.dtype)
-        if key != "values" and "int" not in dtype:
+        # To find shapes, Keras may call a model on float stand-ins: on loading it, and under a strategy.
+        if key != "values" and "int" not in dtype and not in_symbolic_scope():
             raise InputError(
                 f"A batch's {key} must be integers, not {dtype}, which rounds large ones. Cast them, and "
                 f'start a Sequential model with keras.Input(({layout.num_slots},), dtype="int32").'

@@ -1,5 +1,6 @@
 """Row-sparse Adam."""
 
+import math
 from typing import Any
 
 import keras
@@ -35,14 +36,17 @@ class SparseAdam(SparseOptimizer):
     def rule(self, weights: Tensor, gradient: Tensor, state: list[Tensor], step: Step) -> tuple[Tensor, ...]:
         momentum = self.beta_1 * state[0] + (1 - self.beta_1) * gradient
         velocity = self.beta_2 * state[1] + (1 - self.beta_2) * ops.square(gradient)
-        rate = step.rate * ops.sqrt(1 - self.beta_2**step.count)
-        push, resistance = (
-            momentum * (rate / (1 - self.beta_1**step.count)),
-            ops.sqrt(velocity) + self.epsilon,
-        )
+        rate = step.rate * ops.sqrt(_correction(self.beta_2, step.count))
+        push = momentum * (rate / _correction(self.beta_1, step.count))
+        resistance = ops.sqrt(velocity) + self.epsilon
         return proximal(weights, push, resistance, rate, step.decay), momentum, velocity
 
     def _fused_step(self, variable: Any, gradient: Tensor, state: list[Any], step: Step) -> bool:
         momentum, velocity = state
         numbers = step.count, step.rate, self.beta_1, self.beta_2, self.epsilon
         return backend.fused_adam(variable, momentum, velocity, gradient, *numbers)
+
+
+def _correction(beta: float, count: Tensor) -> Tensor:
+    """1 - beta ** count. With a count for each row, `exp` is several times as fast as a power."""
+    return 1 - ops.exp(count * math.log(beta)) if beta else 1.0
