@@ -15,7 +15,7 @@ import pyarrow as pa
 from tfctr.data.ahead import run_ahead
 from tfctr.data.formats.libsvm import LibsvmTable
 from tfctr.data.names import match_names, no_such_column, shorten
-from tfctr.data.sources import name_of, open_tables
+from tfctr.data.sources import Opened, name_of, open_tables
 from tfctr.data.table import Chunk, Parse, Table, plain
 from tfctr.data.values import lists
 from tfctr.data.values.faults import BadValues, once_a_value
@@ -79,11 +79,11 @@ def read(
 class _Output:
     name: str
     column: str
-    converter: Callable[[], Convert]  # Each file gets its own, which may learn that file's spellings.
+    converter: Callable[[Table], Convert]  # Each file gets its own, which may learn that file's spellings.
     required: bool = True
 
 
-class Rows:
+class Rows(Opened):
     """The rows of a source, in order, as `pyarrow.RecordBatch`es. It can be iterated any number of times."""
 
     def __init__(
@@ -97,7 +97,7 @@ class Rows:
     ) -> None:
         self.schema, self.name, self.skipped = schema, name_of(tables), 0
         self.files = [table.path for table in tables if table.path]
-        self._tfctr_source, self._needs_rows, self._skip_bad_rows = source, needs_rows, skip_bad_rows
+        self.source, self._needs_rows, self._skip_bad_rows = source, needs_rows, skip_bad_rows
         self._warned = False
         tables = [table for table in tables if table.columns]  # An empty shard among others is no fault.
         if not tables:
@@ -152,7 +152,7 @@ class Rows:
         for table, found, chunk in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
             if table is not current:
                 current = table
-                converters = [(o.name, found[o.column], o.converter()) for o in self._outputs]
+                converters = [(o.name, found[o.column], o.converter(table)) for o in self._outputs]
             if batch := _convert(chunk, converters, tally):
                 tally.rows += len(batch)
                 yield batch
@@ -213,13 +213,15 @@ def _convert(
             return pa.record_batch(converted)
         except BadValues as bad:
             row = int(rows[bad.rows.argmax()])
-            tally.bad(int(bad.rows.sum()), functools.partial(explain, bad, chunk, row, column), bad.skippable)
+            tally.bad(
+                int(bad.rows.sum()), functools.partial(_explain, bad, chunk, row, column), bad.skippable
+            )
             rows = rows[~bad.rows]
             columns = {name: plain(array.filter(~bad.rows)) for name, array in columns.items()}
     return None
 
 
-def explain(bad: BadValues, chunk: Chunk, row: int, column: str) -> str:
+def _explain(bad: BadValues, chunk: Chunk, row: int, column: str) -> str:
     value = "an empty value" if bad.value in (None, "") else f'"{shorten(bad.value)}"'
     return f'{chunk.locate(row)}, column "{column}": {value} {bad.cause}.\n{bad.fix}'
 
@@ -235,21 +237,22 @@ def _outputs(schema: Schema, labels: bool | None, keep: Sequence[str], serving: 
     features = schema.served_features if serving else schema.features
     outputs = [_Output(f.name, f.name, functools.partial(_converter, f)) for f in features]
     formats = {f.name: f.format for f in schema.features if isinstance(f, Timestamp)}
-    roles: list[tuple[str, str | None, Callable[[], Convert]]] = [
-        (LABEL, schema.label, lambda: _distinct(LabelReader(schema.task))),
-        (WEIGHT, schema.weight, lambda: _distinct(WeightReader())),
-        (GROUP, schema.group, lambda: to_categories),
-        (TIME, schema.time, lambda: _distinct(TimeReader(formats.get(schema.time or ""), required=True))),
+    roles: list[tuple[str, str | None, Callable[[Table], Convert]]] = [
+        (LABEL, schema.label, lambda _: _distinct(LabelReader(schema.task))),
+        (WEIGHT, schema.weight, lambda _: _distinct(WeightReader())),
+        (GROUP, schema.group, lambda _: to_categories),
+        (TIME, schema.time, lambda _: _distinct(TimeReader(formats.get(schema.time or ""), required=True))),
     ]
     if labels is not False:
         outputs += [_Output(name, column, make, bool(labels)) for name, column, make in roles if column]
-    return outputs + [_Output(kept(name), name, lambda: plain) for name in dict.fromkeys(keep)]
+    return outputs + [_Output(kept(name), name, lambda _: plain) for name in dict.fromkeys(keep)]
 
 
-def _converter(feature: Feature) -> Convert:
+def _converter(feature: Feature, table: Table) -> Convert:
     match feature:
         case Numeric():
-            return _distinct(NumberReader(f"Fix the value, or pass --categorical {feature.name}."))
+            fix = f"Fix the value, or pass --categorical {feature.name}."
+            return _distinct(NumberReader(fix, points_may_group=table.points_may_group))
         case Timestamp():
             return _distinct(TimeReader(feature.format))
         case MultiValued():

@@ -16,6 +16,7 @@ from tfctr.data.formats.libsvm import LibsvmTable, is_libsvm
 from tfctr.data.formats.lines import open_bytes, read_head
 from tfctr.data.formats.memory import open_in_memory
 from tfctr.data.formats.parquet import ParquetTable
+from tfctr.data.names import loosely
 from tfctr.data.table import MAX_COLUMNS, Table
 from tfctr.errors import InputError
 from tfctr.schema import Schema
@@ -29,9 +30,16 @@ _UNREADABLE = {
 }
 
 
+class Opened:
+    """A source that was opened for one schema, and can be opened again for another."""
+
+    source: Any
+
+
 def open_tables(source: Any, schema: Schema | None = None, expected: Sequence[str] = ()) -> list[Table]:
     """Open a source. The `expected` column names help to find a header."""
     tables = _open(source, schema, expected)
+    _share_columns([table for table in tables if table.omits_missing])
     for table in tables:
         if len(table.columns) > MAX_COLUMNS:
             raise InputError(
@@ -46,8 +54,17 @@ def name_of(tables: Sequence[Table]) -> str:
     return tables[0].name + (f" and {others:,} more" if others else "")
 
 
+def _share_columns(tables: Sequence[Table]) -> None:
+    """A rare column may be in no row of some shards."""
+    every = list(dict.fromkeys(name for table in tables for name in table.columns))
+    for table in tables:
+        own = set(map(loosely, table.all_columns))
+        table.columns = [*table.columns, *(name for name in every if loosely(name) not in own)]
+
+
 def _open(source: Any, schema: Schema | None, expected: Sequence[str]) -> list[Table]:
-    source = getattr(source, "_tfctr_source", source)
+    if isinstance(source, Opened):
+        source = source.source
     if isinstance(source, Table):
         return [source]
     if isinstance(source, str | os.PathLike):
@@ -74,7 +91,7 @@ def _open_file(path: Path, schema: Schema | None, expected: Sequence[str]) -> Ta
             start = stream.read(12)
         except OSError as error:
             raise InputError(f"{path} is cut off or damaged at line 1 ({error}). Copy it again.") from None
-    if start.startswith(b"PAR1") and (not start[4:5].isalnum() and start[4:5] not in b",;\t|_ "):
+    if re.match(rb"PAR1[^\t-~]|PAR1\x15", start):
         return ParquetTable(path)
     if start[4:8] == bytes(4):  # A record's length comes first, in 64 bits.
         from tfctr.data.formats.tfrecord import TFRecordTable
@@ -84,11 +101,13 @@ def _open_file(path: Path, schema: Schema | None, expected: Sequence[str]) -> Ta
         if start.startswith(magic):
             raise InputError(f"{path} {advice}.")
     head = read_head(path)
-    if b"\0" in head.data[:256]:
+    if head.data.count(b"\0", 0, 256) > min(len(head.data), 256) / 4:
         raise InputError(f"{path} is not UTF-8 text, Parquet or TFRecord. Save it as one of them.")
     if re.match(rb"\s*\[\s*\{", head.data):
         raise InputError(f"{path} is one JSON array. Write JSON Lines: one object a line.")
-    if re.match(rb'\s*\{\s*["}]', head.data):
+    if re.match(rb'\s*\{\s*["}]', head.data) or (
+        head.data.strip() and {".jsonl", ".ndjson"} & {*path.suffixes}
+    ):
         return JsonLinesTable(head, expected)
     if is_libsvm(head, schema):
         return LibsvmTable(head, schema)

@@ -36,6 +36,8 @@ class Table:
     columns: Sequence[str]
     path: Path | None = None
     has_header = True
+    omits_missing = False  # Whether a row leaves out the columns that it has no value for.
+    points_may_group = False  # Whether its writer may have meant 1200 by 1.200.
 
     @property
     def partitions(self) -> Mapping[str, str]:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfctr.data.formats.header import UNNAMED
 from tfctr.data.table import plain
 from tfctr.data.values import lists
 from tfctr.data.values.faults import BadValues, list_lengths
@@ -87,6 +88,8 @@ class Profile:
 
 
 def choose_feature(column: Profile) -> Choice:
+    if column.name.startswith(UNNAMED):
+        return None, "has no name, like a saved index"
     if column.lists is not None:
         return _nested(column, column.lists)
     if column.whole and column.distinct + (column.missing > 0) <= 1:

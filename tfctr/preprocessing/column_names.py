@@ -24,7 +24,7 @@ _THINGS = re.compile(
 )
 _EVENTS = re.compile(
     "(row|record|line|sample|instance|event|log|req|request|imp|impression|auction|search|query|q|session|"
-    "trace|transaction|pv)_?(id|uuid|key|no|num|number)|id|idx|index|row|uuid|guid|unnamed_0|index_level_0"
+    "trace|transaction|pv)_?(id|uuid|key|no|num|number)|id|idx|index|row|uuid|guid|index_level_0"
 )
 _WORDS_ENDING_IN_ID = (
     "paid",

@@ -70,10 +70,10 @@ def infer_schema(
     >>> [(column.name, column.role) for column in infer_schema(log, label="click").columns]
     [('click', 'label'), ('site_id', 'categorical'), ('price', 'numeric')]
     """
-    options = {"ignore": ignore, "categorical": categorical, "numeric": numeric, "multi-valued": multi_valued}
+    told = {"ignore": ignore, "categorical": categorical, "numeric": numeric, "multi-valued": multi_valued}
     kinds = [
         (name, kind)
-        for kind, given in options.items()
+        for kind, given in told.items()
         for name in ([given] if isinstance(given, str) else given)
     ]
     roles = {role: name for role, name in zip(_ROLES, (label, weight, group, time), strict=True) if name}
@@ -112,7 +112,8 @@ def infer_schema(
     if not features:
         reasons = "; ".join(f"{name}: {reason}" for name, (_, reason) in list(choices.items())[:20])
         raise InputError(f"{first.name} has no column to predict from ({reasons}).")
-    schema = Schema(features=features, task=task, columns=() if first.has_header else first.columns, **roles)
+    options: dict[str, Any] = {"task": task, "columns": () if first.has_header else first.columns, **roles}
+    schema = Schema(features=features, **options)
     return Inference(
         schema, [_report(schema, name, choices[name][1], profiles.get(name)) for name in choices]
     )

@@ -21,7 +21,7 @@ def leaks(batch: pa.RecordBatch | pa.Table, schema: Schema) -> list[str]:
     if LABEL not in batch.column_names:
         return []
     labels = np.asarray(batch[LABEL], np.float64)
-    learn = np.random.default_rng(0).random(len(labels)) < 0.5
+    learn = np.random.default_rng(0x1EA4).random(len(labels)) < 0.5
     binary = len(np.unique(labels)) == 2
     judged = labels[~learn]
     if len(judged) < 2 * _LEAST_ROWS or not learn.any() or np.ptp(judged) == 0:

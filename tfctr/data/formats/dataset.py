@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ _GATHER_ROWS = 2048
 
 
 class DatasetTable(Table):
-    """The keys of nested dicts are joined by "/". The rest of a (features, label, weight) tuple is named so."""
+    """Nested keys are joined by "/". A (features, label, weight) tuple gives a `label` and a `weight`."""
 
     name = "the tf.data.Dataset"
 
@@ -42,7 +42,7 @@ class DatasetTable(Table):
         def as_lists(row: dict[str, Any]) -> dict[str, Any]:
             return {name: tf.reshape(getattr(value, "values", value), [-1]) for name, value in row.items()}
 
-        rows = self._dataset.map(tf.autograph.experimental.do_not_convert(select))
+        rows = _map(self._dataset, select)
         shapes = [spec.shape for spec in self._specs.values()]
         # A batch has no scalar, and one first dimension throughout.
         if all(shape.rank for shape in shapes) and len({shape[0] for shape in shapes}) == 1:
@@ -52,10 +52,13 @@ class DatasetTable(Table):
             for spec in rows.element_spec.values()
         ):
             return rows.batch(_GATHER_ROWS)
-        lists = rows.map(tf.autograph.experimental.do_not_convert(as_lists)).ragged_batch(_GATHER_ROWS)
+        lists = _map(rows, as_lists).ragged_batch(_GATHER_ROWS)
         scalars = [name for name in columns if self._specs[name].shape.rank == 0]
-        unwrap = lambda batch: {**batch, **{name: batch[name][:, 0] for name in scalars}}  # noqa: E731
-        return lists.map(tf.autograph.experimental.do_not_convert(unwrap))
+        return _map(lists, lambda batch: {**batch, **{name: batch[name][:, 0] for name in scalars}})
+
+
+def _map(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
+    return dataset.map(tf.autograph.experimental.do_not_convert(function))
 
 
 def tensors_to_arrow(batch: Mapping[str, Any]) -> pa.Table:

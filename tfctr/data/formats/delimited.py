@@ -17,11 +17,11 @@ from tfctr.data.table import Chunk, Parse, Table
 from tfctr.errors import InputError
 from tfctr.schema import Schema
 
-_TEXT = pa.dictionary(pa.int32(), pa.string())
+_PARSE_BYTES = 2**20  # Arrow turns rows into columns three times as fast when they fit in the cache.
 
 
 class DelimitedTable(Table):
-    """Arrow parses each block straight into dictionaries, so later work is done once a distinct value.
+    """Each block is parsed into dictionaries of text, so later work is done once a distinct value.
 
     A block with anything irregular in it is parsed line by line instead, which also finds line numbers.
     """
@@ -35,6 +35,7 @@ class DelimitedTable(Table):
             raise InputError(f"{self.name} is not delimited text: {error}.") from None
         self.columns, self.has_header = self._header.names, bool(self._header.cells)
         self.delimiter = self._header.delimiter
+        self.points_may_group = self.delimiter in ";\t"
         edge = re.escape(self.delimiter.encode()) + b"\n"
         # A quote opens a value only at the start of a cell.
         self._closed_quotes = re.compile(rb'(?:[^"]++|(?<=[^%b])"|"(?:[^"]++|"")*+")*+' % edge)
@@ -79,17 +80,23 @@ class DelimitedTable(Table):
                 pa.py_buffer(block.data),
                 pyarrow.csv.ReadOptions(
                     column_names=[str(i) for i in range(len(self.columns))],
-                    block_size=len(block.data) + 1,
+                    block_size=_PARSE_BYTES,
                     use_threads=False,
                 ),
-                pyarrow.csv.ParseOptions(delimiter=self.delimiter, quote_char='"' if quoted else False),
-                pyarrow.csv.ConvertOptions(include_columns=keys, column_types=dict.fromkeys(keys, _TEXT)),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter, quote_char='"' if quoted else False, newlines_in_values=quoted
+                ),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=keys,
+                    column_types=dict.fromkeys(keys, pa.string()),
+                    check_utf8=not block.data.isascii(),
+                ),
             )
         except pa.ArrowInvalid:
             return None
         if not table.num_rows or (quoted and self._has_open_line(block, table.num_rows)):
             return None
-        arrays = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
+        arrays = [column.combine_chunks().dictionary_encode() for column in table.columns]
         header = self._header.cells
         repeats_header = (
             _some_row_is(arrays, ["".join(header[i : i + 1]) for i in positions]) if header else False
@@ -101,7 +108,7 @@ class DelimitedTable(Table):
         return rows != block.data.count(b"\n") or not self._whole_rows(last_line)
 
     def _parse_lines(self, block: Block) -> tuple[list[list[str]], list[int], list[str], int]:
-        """The rows, their lines within the block, a message for each malformed line, and the empty rows."""
+        """The rows, their lines in the block, a message a malformed line, and a count of empty rows."""
         rows, lines, malformed, empty = [], [], [], 0
         width, header = len(self.columns), list(self._header.cells)
         # An open quote swallows this extra line, and so shows itself.

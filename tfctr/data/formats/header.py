@@ -16,6 +16,7 @@ from tfctr.data.names import loosely
 from tfctr.data.values.numbers import MISSING
 from tfctr.schema import Schema
 
+UNNAMED = "Unnamed: "  # What pandas calls a column whose header is blank.
 _DELIMITERS = "\t;,\x01| "  # In order of preference: commas also occur in numbers, and bars in lists.
 _TITLE_ROWS = 20
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")
@@ -85,7 +86,7 @@ def _row_of_names(records: Sequence[_Record], wanted: set[str]) -> tuple[int, in
         matches = len(wanted.intersection(map(loosely, record.cells)))
         if matches > best[0] and (matches > 1 or _may_be_header(records, row)):
             best = matches, row
-        if best[0] == len(wanted) and len(record.cells) > 1 and all(record.cells):
+        if 2 * best[0] >= len(wanted) and len(record.cells) > 1 and all(record.cells):
             break
     return best
 
@@ -93,7 +94,9 @@ def _row_of_names(records: Sequence[_Record], wanted: set[str]) -> tuple[int, in
 def _may_be_header(records: Sequence[_Record], row: int) -> bool:
     """One familiar word makes no header of a title, or of a row below the real header."""
     width = _usual_width(records)
-    return not _is_title(records[row], width) and all(_is_title(above, width) for above in records[:row])
+    return not _is_title(records[row], width) and all(
+        sum(map(bool, above.cells)) < width for above in records[:row]
+    )
 
 
 def _usual_width(records: Sequence[_Record]) -> int:
@@ -123,7 +126,7 @@ def _guess_header_row(records: Sequence[_Record]) -> int | None:
         name.lower() not in MISSING and len(values) >= 5 and all(map(_NUMBER.fullmatch, values))
         for name, values in words
     )
-    return rows[0] if word_above_numbers else None
+    return rows[0] if word_above_numbers and all(top[1:]) and len(set(top)) == len(top) else None
 
 
 def _with_names(delimiter: str, header: _Record, below: Sequence[_Record]) -> Header:
@@ -134,7 +137,7 @@ def _with_names(delimiter: str, header: _Record, below: Sequence[_Record]) -> He
         cells = cells + [""] * (width - len(cells))
     elif not any(cells[width:]):
         cells = cells[:width]
-    names = [cell or f"column_{i}" for i, cell in enumerate(cells, 1)]
+    names = [cell or f"{UNNAMED}{i}" for i, cell in enumerate(cells)]
     return Header(delimiter, names, header.cells, header.last_line)
 
 

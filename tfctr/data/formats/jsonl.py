@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,34 +18,43 @@ from tfctr.data.names import match_names
 from tfctr.data.table import Chunk, Parse, Table, chunk_of, plain
 from tfctr.errors import InputError
 
+_SCAN_BYTES = 2**20
+
 
 class JsonLinesTable(Table):
+    omits_missing = True
+
     def __init__(self, head: Block, expected: Sequence[str]) -> None:
         self.path, self.name = head.path, str(head.path)
         self._file, self._block_bytes = head.path, block_bytes(head)
-        self._head, _, malformed = _parse_lines(head)
-        if not self._head:
-            raise InputError(malformed[0])
-        self.columns = list(dict.fromkeys(key for row in self._head for key in row))
-        # A key may be rare. Look through one batch for any key, and on to the end for an expected one.
-        for number, block in enumerate(read_blocks(self._file, self._block_bytes)):
+        self.columns = []
+        self._types: dict[str, pa.DataType] = {}
+        # A key may be rare. Look through the first block for any, and on to the end for an expected one.
+        absent: list[bytes] = []
+        for number, block in enumerate(read_blocks(self._file, _SCAN_BYTES)):
+            if not number or any(key in block.data for key in absent):
+                self._note_keys(block)
             found = match_names(expected, self.all_columns)
-            absent = [name for name in expected if name not in found]
-            if number and not absent:
+            spellings = itertools.product(set(expected) - set(found), (True, False))
+            if not (absent := [json.dumps(name, ensure_ascii=escape).encode() for name, escape in spellings]):
                 break
-            if not number or any(
-                json.dumps(name, ensure_ascii=escape).encode() in block.data
-                for name in absent
-                for escape in (True, False)
-            ):
-                keys = (key for row in _parse_lines(block)[0] for key in row)
-                self.columns = list(dict.fromkeys([*self.columns, *keys]))
 
     def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
-        types = {name: to_arrow([row.get(name) for row in self._head]).type for name in columns}
+        types = {name: self._types.get(name, pa.null()) for name in columns}
         schema = pa.schema({name: pa.string() if kind == pa.null() else kind for name, kind in types.items()})
         for block in read_blocks(self._file, self._block_bytes):
             yield functools.partial(_parse, block, schema)
+
+    def _note_keys(self, block: Block) -> None:
+        rows, _, malformed = _parse_lines(block)
+        if malformed and not rows:
+            raise InputError(malformed[0])
+        values = defaultdict(list)
+        for row in rows:
+            for key, value in row.items():
+                values[key].append(value)
+        self._types |= {key: to_arrow(values[key]).type for key in values if key not in self._types}
+        self.columns = list(self._types)
 
 
 def _parse(block: Block, schema: pa.Schema) -> Chunk:

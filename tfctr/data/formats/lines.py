@@ -64,7 +64,11 @@ def read_blocks(path: Path, size: int, whole_rows: Callable[[bytes], int] = len)
     """Blocks of about `size` bytes. `whole_rows` says how much of some lines ends outside a quoted value."""
     pieces: list[bytes] = []
     held, line = 0, 1
-    for piece in _whole_lines(path, lambda: line + sum(piece.count(b"\n") for piece in pieces)):
+
+    def line_being_read() -> int:
+        return line + sum(piece.count(b"\n") for piece in pieces)
+
+    for piece in _whole_lines(path, line_being_read):
         pieces.append(piece)
         held += len(piece)
         if held < size:

@@ -64,7 +64,7 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
         return pa.LargeListArray.from_arrays(offsets, to_arrow(values.reshape(-1)))
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
         if any(map(_is_list, values)):
             return pa.array(
                 [[_text(item) for item in row] if _is_list(row) else _alone(row) for row in values]
@@ -86,6 +86,8 @@ def _text(value: Any) -> str | None:
         return None
     if isinstance(value, float | np.floating) and np.isnan(value):
         return None
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
     return (
         value.decode(errors="backslashreplace")
         if isinstance(value, bytes)

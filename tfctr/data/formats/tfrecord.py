@@ -24,6 +24,8 @@ _DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.i
 
 
 class TFRecordTable(Table):
+    omits_missing = True
+
     def __init__(self, path: Path, expected: Sequence[str]) -> None:
         self.path, self.name, self._file = path, str(path), path
         if compression_of(path) not in (None, "gzip"):
@@ -76,7 +78,7 @@ class TFRecordTable(Table):
 
     def _parse(self, records: Sequence[bytes], start: int, columns: Sequence[str]) -> Chunk:
         locate = numbered(self.name, "record", start)
-        spec = {name: tf.io.RaggedFeature(_DTYPES[self._kinds[name]]) for name in columns}
+        spec = {name: tf.io.RaggedFeature(_DTYPES[self._kinds.get(name)]) for name in columns}
         try:
             return chunk_of(tensors_to_arrow(tf.io.parse_example(records, spec)), locate)
         except tf.errors.InvalidArgumentError:  # A feature changes type, or a record is no tf.Example.

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+FIX = "Fix the value, or pass --skip-bad-rows."
+
 
 class BadValues(Exception):
     """`cause` finishes a sentence that starts with the first bad value. `rows` marks all of them."""
@@ -21,7 +23,7 @@ def refuse(
     bad: np.ndarray | pa.Array,
     values: pa.Array,
     cause: str,
-    fix: str = "Fix the value, or pass --skip-bad-rows.",
+    fix: str = FIX,
     *,
     skippable: bool = True,
 ) -> None:

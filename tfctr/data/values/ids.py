@@ -34,6 +34,9 @@ def to_categories(column: pa.Array) -> pa.DictionaryArray:
     except BadValues:
         once_a_value(to_text, column)  # Raises again, about rows.
         raise
+    # Each writer of CSV spells a boolean its own way, and pandas reads them all back as one type.
+    if (booleans := pc.is_in(text, pa.array(["True", "TRUE", "False", "FALSE"]))).true_count:
+        text = pc.if_else(booleans, pc.ascii_lower(text), text)
     if text.equals(column.dictionary):
         return column
     merged = text.dictionary_encode()
@@ -42,7 +45,7 @@ def to_categories(column: pa.Array) -> pa.DictionaryArray:
 
 
 def to_text(values: pa.Array) -> pa.Array:
-    """Text without padding; "" where missing. Other types are spelt as pandas writes them to CSV."""
+    """Text without padding; "" where missing. Floats are spelt as pandas writes them to CSV."""
     return pc.ascii_trim_whitespace(_spell(plain(single(values)))).fill_null("")
 
 
@@ -51,7 +54,7 @@ def _spell(values: pa.Array) -> pa.Array:
     if pa.types.is_floating(kind):
         return _spell_floats(values)
     if pa.types.is_boolean(kind):
-        return pc.if_else(values, "True", "False")
+        return pc.if_else(values, "true", "false")
     if pa.types.is_timestamp(kind):
         text = values.cast(pa.timestamp(kind.unit)).cast(pa.string())
         return pc.replace_substring_regex(text, r"\.0+$", "")

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.data.values.faults import refuse
+from tfctr.data.values.faults import FIX, refuse
 from tfctr.data.values.ids import single, to_text
 
 MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "nil", "\\n", "?", "-")
@@ -34,9 +34,9 @@ class NumberReader:
     """Reads one column of one file, and remembers whether its decimal mark is a comma."""
 
     def __init__(
-        self, fix: str = "Fix the value, or pass --skip-bad-rows.", cause: str = "is not a number"
+        self, fix: str = FIX, cause: str = "is not a number", *, points_may_group: bool = False
     ) -> None:
-        self._fix, self._cause = fix, cause
+        self._fix, self._cause, self._points_may_group = fix, cause, points_may_group
         self._decimal_comma: bool | None = None
 
     def __call__(self, values: pa.Array) -> pa.Array:
@@ -53,7 +53,9 @@ class NumberReader:
     def _parse(self, text: pa.Array) -> pa.Array:
         if not self._decimal_comma:
             try:
-                return pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
+                return self._unless_grouped(
+                    text, pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
+                )
             except pa.ArrowInvalid:
                 pass
         tidy = without_missing(pc.utf8_lower(pc.utf8_trim_whitespace(text)))
@@ -65,7 +67,24 @@ class NumberReader:
         tidy = pc.coalesce(pa.array(list(_TRUTHS.values())).take(truths), self._with_point(tidy))
         valid = pc.match_substring_regex(tidy, rf"^(?:{NUMBER}|[+-]?inf(?:inity)?)$")
         refuse(pc.invert(valid), text, self._cause, self._fix)
-        return tidy.cast(pa.float64())
+        return self._unless_grouped(text, tidy.cast(pa.float64()))
+
+    def _unless_grouped(self, text: pa.Array, numbers: pa.Array) -> pa.Array:
+        """Refuse a column such as 5, 87, 1.200, 34.567: a point only where thousands would have one."""
+        if (
+            self._points_may_group
+            and self._decimal_comma is None
+            and (points := pc.match_substring(text, ".")).true_count
+        ):
+            grouped = matches(text, r"^\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*$")
+            if grouped.sum() < points.true_count or matches(text, r"\d{4}").any():
+                self._points_may_group = False
+            elif matches(text, r"^\s*[+-]?[1-9]\d*\s*$").any():
+                cause = "is ambiguous: the point may mark decimals or thousands"
+                refuse(
+                    grouped, text, cause, "Write 1200 for thousands, or 1.2000 for decimals.", skippable=False
+                )
+        return numbers
 
     def _with_point(self, text: pa.Array) -> pa.Array:
         """Rewrite 1.234,5 or 1,234.5 as 1234.5."""

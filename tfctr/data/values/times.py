@@ -174,8 +174,12 @@ def _with_clocks(dates: Sequence[str]) -> list[str]:
 def _strptime(text: pa.Array, formats: Sequence[str | None]) -> np.ndarray:
     import duckdb
 
+    # One call a format: given a list, DuckDB carries fields over from the formats that failed.
+    attempts = ", ".join(["try_strptime(value, ?)::TIMESTAMPTZ"] * len(formats))
     try:
-        return _query("try_strptime(value, ?::VARCHAR[])", text, [formats])
+        return _query(
+            f"CASE WHEN regexp_matches(value, '[0-9]') THEN coalesce({attempts}) END", text, formats
+        )
     except duckdb.Error as error:
         raise InputError(f'"{formats[0]}" is not a time format: {str(error).splitlines()[0]}') from None
 
@@ -185,7 +189,7 @@ def _query(expression: str, text: pa.Array, parameters: Sequence[Any]) -> np.nda
         return np.full(len(text), np.nan)
     with _database().cursor() as cursor:
         cursor.register("texts", pa.table({"value": text}))
-        result = cursor.execute(f"SELECT epoch({expression}) FROM texts", parameters).to_arrow_table()
+        result = cursor.sql(f"SELECT epoch({expression}) FROM texts", params=parameters).to_arrow_table()
     return _floats(result.column(0).combine_chunks())
 
 
