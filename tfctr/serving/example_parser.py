@@ -105,7 +105,9 @@ def _read_lists(found: tf.Tensor, features: Sequence[Feature]) -> _Lists:
     if isinstance(features[0], Vector):
         wrong |= (lists.counts > 0) & (lists.counts < most)
     wrong = tf.reduce_any(wrong, axis=[1, 2])
-    messages = [f'In a tf.Example, "{feature.name}" takes {_rule(feature).wording}.' for feature in features]
+    messages = [
+        f"In a tf.Example, the feature {feature.name} takes {_rule(feature).wording}." for feature in features
+    ]
     require(~tf.reduce_any(wrong), tf.gather(messages, tf.argmax(wrong)))
     return lists
 

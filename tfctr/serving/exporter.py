@@ -104,7 +104,7 @@ def _describe(model: keras.Model, encoder: FeatureEncoder) -> dict[str, Any]:
         "schema": encoder.schema.get_config(),
         "model_class": type(model).__name__,
         "model": _model_config(model),
-        "probe": probe(model, encoder.layout).tolist(),
+        "probe": probe(model, encoder).tolist(),
     }
 
 

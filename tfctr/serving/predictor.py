@@ -1,5 +1,6 @@
 """Bulk prediction from an export, in this process."""
 
+import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -11,15 +12,15 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfctr import data
-from tfctr.layers import FeatureEmbedding
 from tfctr.serving.columns import as_rows
 from tfctr.serving.folders import PathLike, resolve
 from tfctr.serving.metadata import read_metadata
 from tfctr.serving.restorer import NotRebuildable, reading, restore_encoder, restore_model
-from tfctr.serving.scoring import all_layers, predictions
-from tfctr.serving.signatures import batch_spec
+from tfctr.serving.scoring import batch_spec, completed, embeddings, predictions
+from tfctr.serving.shortcuts import has_shortcut, plain_predictions
 
-_SLICE_NUMBERS = 2**19  # A slice's looked-up vectors should stay in a core's cache.
+_SLICE_NUMBERS = 2**21  # Looked up for one slice: enough to hide a call's cost, few enough to stay in cache.
+_MAX_THREADS = 4
 
 
 class Predictor:
@@ -30,12 +31,28 @@ class Predictor:
         self.metadata = read_metadata(self.version)
         self.encoder = restore_encoder(self.version)
         self.schema = self.encoder.schema
-        self._score, self._slice_rows = self._scorer()
+        spec = batch_spec(self.encoder)
+        self._plain: Callable[..., tf.Tensor] | None = None
+        try:
+            model = self.model
+        except NotRebuildable:
+            with reading(self.version):
+                self._saved = tf.saved_model.load(str(self.version))
+            self._general, widths = self._saved.score, []
+        else:
+            self._general = tf.function(lambda batch: predictions(model, batch), [spec], autograph=False)
+            widths = [layer.dim for layer in embeddings(model)]
+            if has_shortcut(model, self.encoder):
+                plain = tf.function(lambda ids: plain_predictions(model, ids), autograph=False)
+                self._plain = plain.get_concrete_function(spec["ids"])
+        layout = self.encoder.layout
+        self._slot_sizes = layout.sizes[layout.slot_fields]
+        self._slice_rows = max(_SLICE_NUMBERS // (layout.num_slots * max([16, *widths])), 16)
 
     @cached_property
     def model(self) -> keras.Model:
         """The Keras model. Unlike predicting, this needs the code of any class of your own."""
-        return restore_model(self.version, self.metadata, self.encoder.layout)
+        return restore_model(self.version, self.metadata, self.encoder)
 
     def predict(self, source: Any) -> np.ndarray:
         """One prediction for each row of anything that `tfctr.data.read` takes, in order."""
@@ -43,44 +60,28 @@ class Predictor:
         return np.concatenate([np.empty(0, np.float32), *map(self.predict_batch, batches)])
 
     def predict_batch(self, batch: pa.RecordBatch) -> np.ndarray:
-        """The predictions for one batch of `tfctr.data.read(..., serving=True)`."""
+        """The predictions for one batch of `tfctr.data.read`. Training-only columns take their served value."""
         served = [name for name in batch.schema.names if name not in self.schema.training_only]
         return self.score(self.encoder.encode(batch.select(served)))
 
-    def score(self, batch: Mapping[str, np.ndarray]) -> np.ndarray:
+    def score(self, batch: Mapping[str, Any]) -> np.ndarray:
         """The predictions for rows that are already encoded."""
+        dtypes = {"ids": np.int32, "values": np.float32, "fields": np.int32}
+        arrays = {key: np.asarray(batch[key], dtype) for key, dtype in dtypes.items() if key in batch}
+        step = self._slice_rows
+        slices = [{k: x[i : i + step] for k, x in arrays.items()} for i in range(0, len(arrays["ids"]), step)]
+        if len(slices) == 1:
+            return self._score_slice(slices[0])
+        # A graph's many small ops leave cores idle, which a second slice can use.
+        threads = tf.config.threading.get_inter_op_parallelism_threads() or os.cpu_count() or 1
+        with ThreadPoolExecutor(min(threads, _MAX_THREADS)) as pool:
+            return np.concatenate([np.empty(0, np.float32), *pool.map(self._score_slice, slices)])
 
-        def score_slice(start: int) -> np.ndarray:
-            return self._score({key: x[start : start + self._slice_rows] for key, x in batch.items()}).numpy()
-
-        starts = range(0, len(batch["ids"]), self._slice_rows)
-        return np.concatenate([np.empty(0, np.float32), *map(score_slice, starts)])
-
-    def _scorer(self) -> tuple[Callable[..., tf.Tensor], int]:
-        try:
-            model = self.model
-        except NotRebuildable:
-            return self._saved_scorer(), 1024
-        width = max(
-            (layer.dim for layer in all_layers(model) if isinstance(layer, FeatureEmbedding)), default=16
-        )
-        rows = int(np.clip(_SLICE_NUMBERS // (self.encoder.layout.num_slots * width), 16, 8192))
-        return tf.function(
-            lambda batch: predictions(model, batch), reduce_retracing=True, autograph=False
-        ), rows
-
-    def _saved_scorer(self) -> Callable[..., tf.Tensor]:
-        with reading(self.version):
-            saved = tf.saved_model.load(str(self.version))
-        defaults = {"values": np.float32(1), "fields": self.encoder.layout.slot_fields}
-
-        def score(batch: Mapping[str, np.ndarray]) -> tf.Tensor:
-            full = {**defaults, **batch}
-            return saved.score(
-                {key: np.broadcast_to(full[key], batch["ids"].shape) for key in batch_spec(self.encoder)}
-            )
-
-        return score
+    def _score_slice(self, batch: Mapping[str, np.ndarray]) -> np.ndarray:
+        ids = batch["ids"]
+        if self._plain and len(batch) == 1 and ids.min() >= 0 and (ids < self._slot_sizes).all():
+            return self._plain(tf.constant(ids)).numpy()
+        return self._general(completed(batch, self.encoder)).numpy()
 
 
 def load(path: PathLike) -> Predictor:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from tfctr.layers import Slots
+from tfctr.layers import Slots, pool_fields
 from tfctr.models import FM, DeepFM
+from tfctr.serving.shortcuts import plain_slots, without_padding
 
 
 class _Side(NamedTuple):
@@ -18,29 +19,37 @@ class _Side(NamedTuple):
 
 
 def rank_candidates(
-    model: keras.Model, batch: Mapping[str, tf.Tensor], shared: tf.Tensor, score: Callable[..., tf.Tensor]
+    model: keras.Model, batch: Mapping[str, tf.Tensor], shared: tf.Tensor, predict: Callable[..., tf.Tensor]
 ) -> tf.Tensor:
-    """What `score(batch)` gives, `[candidates]`. `shared` marks the slots that are the same in every row."""
+    """What `predict(batch)` gives, `[candidates]`. `shared` marks the slots that are the same in every row."""
     # A subclass may score in its own way, so the types must match exactly.
     if type(model) is FM and model.order == 2:
         scorer: Callable[..., tf.Tensor] = _fm
     elif type(model) is DeepFM and model.hidden_layers and "fields" not in batch:
         scorer = _deepfm
     else:
-        return score(batch)
-    slots = model.slots(batch)
-    own, common = tf.dynamic_partition(tf.range(model.layout.num_slots), tf.cast(shared, tf.int32), 2)
-    sides = (
-        _side(model, slots.rows[:1], slots.values[:1], common),
-        _side(model, slots.rows, slots.values, own),
+        return predict(batch)
+    # oneDNN aborts the whole server on a product over no slots, so neither side may be empty: the
+    # shared side keeps every slot, at zero where it is not shared, and a lone candidate shares nothing.
+    shared &= ~tf.reduce_all(shared)
+    slots = plain_slots(model, batch["ids"]) if list(batch) == ["ids"] else model.slots(batch)
+    columns, weights = tf.where(~shared)[:, 0], tf.cast(shared[None], tf.float32)
+    common = Slots(
+        slots.rows[:1], weights if slots.scale is None else weights * slots.scale[:1], slots.fields
     )
-    return tf.reshape(model.activate(scorer(model, slots, *sides)), [-1])
+    own = Slots(
+        _take(slots.rows, columns),
+        None if slots.scale is None else _take(slots.scale, columns),
+        tf.gather(model.layout.slot_fields, columns),
+    )
+    with without_padding(model):
+        sides = (_Side(side, model.embedding.gather(side.rows, side.scale)) for side in (common, own))
+        return tf.reshape(model.activate(scorer(model, slots, *sides)), [-1])
 
 
-def _side(model: FM | DeepFM, rows: tf.Tensor, values: tf.Tensor, columns: tf.Tensor) -> _Side:
-    rows, values = tf.gather(rows, columns, axis=1), tf.gather(values, columns, axis=1)
-    fields = tf.gather(model.layout.slot_fields, columns)
-    return _Side(Slots(rows, values, fields), model.embedding.gather(rows, values))
+def _take(x: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+    """Columns of a matrix. Gathering whole rows is several times as fast as gathering single numbers."""
+    return tf.transpose(tf.gather(tf.transpose(x), columns))
 
 
 def _pair_terms(common: _Side, own: _Side) -> tf.Tensor:
@@ -58,9 +67,9 @@ def _fm(model: FM, slots: Slots, common: _Side, own: _Side) -> tf.Tensor:
 
 def _deepfm(model: DeepFM, slots: Slots, common: _Side, own: _Side) -> tf.Tensor:
     first, *others = model.hidden_layers
-    kernel = tf.reshape(first.kernel, [model.layout.num_fields, model.embedding_dim, first.units])
-    bias = _first_product(model, common, kernel)[0] + first.bias
-    hidden = first.activation(tf.nn.bias_add(_first_product(model, own, kernel), bias))
+    pooled = pool_fields(common.factors, slots.fields, model.layout.num_fields)
+    bias = tf.reshape(tf.reshape(pooled, [1, -1]) @ first.kernel.value, [-1]) + first.bias.value
+    hidden = first.activation(tf.nn.bias_add(_own_product(model, own, first.kernel.value), bias))
     for layer in others:
         hidden = layer(hidden)
     pairs = _pair_terms(common, own)
@@ -70,14 +79,13 @@ def _deepfm(model: DeepFM, slots: Slots, common: _Side, own: _Side) -> tf.Tensor
     return model.combine(weights, pairs, hidden, slots.fields)
 
 
-def _first_product(model: DeepFM, side: _Side, kernel: tf.Tensor) -> tf.Tensor:
-    """One side's fields times their part of the first layer's kernel, `[fields, k, units]`."""
-    factors, fields, rows = side.factors, side.slots.fields, tf.shape(side.factors)[0]
+def _own_product(model: DeepFM, own: _Side, kernel: tf.Tensor) -> tf.Tensor:
+    """The candidates' own fields times their rows of the first layer's kernel."""
+    factors, fields, rows = own.factors, own.slots.fields, tf.shape(own.factors)[0]
     if any(field.slots != 1 for field in model.layout.fields):
         fields, places = tf.unique(fields)
         segments = tf.range(rows)[:, None] * tf.size(fields) + places
         factors = tf.math.unsorted_segment_sum(factors, segments, rows * tf.size(fields))
-    width = tf.size(fields) * model.embedding_dim
-    return tf.reshape(factors, [rows, width]) @ tf.reshape(
-        tf.gather(kernel, fields), [width, kernel.shape[2]]
-    )
+    width, units = tf.size(fields) * model.embedding_dim, kernel.shape[1]
+    by_field = tf.reshape(kernel, [model.layout.num_fields, -1])
+    return tf.reshape(factors, [rows, width]) @ tf.reshape(tf.gather(by_field, fields), [width, units])

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.errors import InputError
-from tfctr.layout import FeatureLayout
+from tfctr.models import CTRModel
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.serving.folders import PathLike, resolve
 from tfctr.serving.metadata import ASSETS, read_metadata
@@ -27,7 +27,7 @@ def restore(path: PathLike) -> tuple[keras.Model, FeatureEncoder]:
     version = resolve(path)
     metadata = read_metadata(version)
     encoder = restore_encoder(version)
-    return restore_model(version, metadata, encoder.layout), encoder
+    return restore_model(version, metadata, encoder), encoder
 
 
 def restore_encoder(version: Path) -> FeatureEncoder:
@@ -35,17 +35,19 @@ def restore_encoder(version: Path) -> FeatureEncoder:
         return FeatureEncoder.load(version / ASSETS)
 
 
-def restore_model(version: Path, metadata: Mapping[str, Any], layout: FeatureLayout) -> keras.Model:
+def restore_model(version: Path, metadata: Mapping[str, Any], encoder: FeatureEncoder) -> keras.Model:
     with reading(version):
         try:
             if metadata["model"] is None:
                 raise ValueError("it has no get_config")
             model = keras.saving.deserialize_keras_object(metadata["model"], safe_mode=True)
             use_float32(model)
-            if not metadata["model"]["registered_name"].startswith("tfctr>"):
-                probe(model, layout)  # A subclass may make its weights on the first call.
+            if not isinstance(model, CTRModel):
+                probe(model, encoder)  # A subclass may make its weights on the first call.
             read_weights(model, version)
-            if not np.allclose(probe(model, layout), metadata["probe"], rtol=1e-3, atol=1e-4, equal_nan=True):
+            if not np.allclose(
+                probe(model, encoder), metadata["probe"], rtol=1e-3, atol=1e-4, equal_nan=True
+            ):
                 raise ValueError("its config gives a model that predicts differently")
         except (TypeError, ValueError, NotImplementedError) as error:
             raise NotRebuildable(

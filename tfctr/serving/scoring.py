@@ -1,6 +1,7 @@
 """Calling any Keras model on the encoder's batch."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -8,29 +9,62 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.errors import InputError
-from tfctr.layout import FeatureLayout
+from tfctr.layers import FeatureEmbedding
+from tfctr.preprocessing.encoder import FeatureEncoder
+from tfctr.schema import SparseRow
 
 
-def predictions(model: keras.Model, batch: Mapping[str, Any]) -> tf.Tensor:
+def batch_spec(encoder: FeatureEncoder) -> dict[str, tf.TensorSpec]:
+    dtypes = {"ids": tf.int32, "values": tf.float32}
+    if any(isinstance(feature, SparseRow) and feature.field_aware for feature in encoder.schema.features):
+        dtypes["fields"] = tf.int32
+    return {key: tf.TensorSpec([None, encoder.layout.num_slots], dtype) for key, dtype in dtypes.items()}
+
+
+def completed(batch: Mapping[str, Any], encoder: FeatureEncoder) -> dict[str, tf.Tensor]:
+    """A batch with every key of `batch_spec`, those that it left out at their defaults."""
+    defaults = {"values": np.float32(1), "fields": encoder.layout.slot_fields}
+    return {
+        key: tf.convert_to_tensor(batch[key])
+        if key in batch
+        else tf.broadcast_to(defaults[key], tf.shape(batch["ids"]))
+        for key in batch_spec(encoder)
+    }
+
+
+def predictions(model: keras.Model, batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
     """One float32 a row, `[batch]`."""
-    tensors = {key: tf.convert_to_tensor(value) for key, value in batch.items()}
-    output = model(_as_declared(model, tensors), training=False)
+    output = model(_as_declared(model, batch), training=False)
     if not tf.is_tensor(output) or output.shape[1:].as_list() not in ([], [1]):
         shapes = keras.tree.map_structure(lambda x: str(x.shape), output)
         raise InputError(f"A model must give one number a row, as [batch, 1]. This one gives {shapes}.")
     return tf.reshape(tf.cast(output, tf.float32), [-1])
 
 
-def probe(model: keras.Model, layout: FeatureLayout) -> np.ndarray:
+def probe(model: keras.Model, encoder: FeatureEncoder) -> np.ndarray:
     """The predictions for a few fixed rows, by which a rebuilt model is known to be the exported one."""
-    ids = (np.arange(4, dtype=np.int32)[:, None] + 1) % layout.sizes[layout.slot_fields]
+    ids = (np.arange(4, dtype=np.int32)[:, None] + 1) % encoder.layout.sizes[encoder.layout.slot_fields]
     with tf.device("CPU"):  # A GPU multiplies with fewer digits.
-        return predictions(model, {"ids": ids, "values": np.ones(ids.shape, np.float32)}).numpy()
+        return predictions(model, completed({"ids": ids}, encoder)).numpy()
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
     """The model and its layers at any depth. `model.layers` stops at the first."""
     return list(model._flatten_layers())
+
+
+def embeddings(model: keras.Model) -> list[FeatureEmbedding]:
+    return [layer for layer in all_layers(model) if isinstance(layer, FeatureEmbedding)]
+
+
+@contextlib.contextmanager
+def gathering_by(layer: FeatureEmbedding, gather: Callable[..., tf.Tensor]) -> Iterator[None]:
+    """For a while, the layer reads its table through `gather`."""
+    vars(layer)["gather"] = gather
+    try:
+        yield
+    finally:
+        del vars(layer)["gather"]
 
 
 def use_float32(model: keras.Model) -> dict[keras.Layer, keras.DTypePolicy]:

@@ -12,12 +12,13 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfctr.models import CTRModel
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.schema import Schema, SparseRow
+from tfctr.schema import Schema
 from tfctr.serving.descriptions import describe_inputs
 from tfctr.serving.example_parser import parse_examples, require
 from tfctr.serving.folders import GRAPH_FILE
 from tfctr.serving.ranking import rank_candidates
-from tfctr.serving.scoring import all_layers, predictions
+from tfctr.serving.scoring import all_layers, batch_spec, completed, predictions
+from tfctr.serving.shortcuts import has_shortcut, plain_predictions
 
 Outputs = dict[str, tf.Tensor]
 
@@ -32,7 +33,8 @@ def write_saved_model(model: keras.Model, encoder: FeatureEncoder, weights: list
     aliases = _aliases(list(encoder.input_specs))
     signatures = _signatures(model, encoder, module.score, aliases)
     # What a user's own layers hold besides their weights.
-    module.other_variables = list(signatures["serving_default"].variables)
+    stored = set(map(id, module.variables))
+    module.other_variables = [v for v in signatures["serving_default"].variables if id(v) not in stored]
     module.other_tables = [
         layer.lookup_table for layer in all_layers(model) if hasattr(layer, "lookup_table")
     ]
@@ -41,18 +43,11 @@ def write_saved_model(model: keras.Model, encoder: FeatureEncoder, weights: list
     _finish(folder / GRAPH_FILE, encoder.schema, aliases)
 
 
-def batch_spec(encoder: FeatureEncoder) -> dict[str, tf.TensorSpec]:
-    dtypes = {"ids": tf.int32, "values": tf.float32}
-    if any(isinstance(feature, SparseRow) and feature.field_aware for feature in encoder.schema.features):
-        dtypes["fields"] = tf.int32
-    return {key: tf.TensorSpec([None, encoder.layout.num_slots], dtype) for key, dtype in dtypes.items()}
-
-
 def _signatures(
     model: keras.Model, encoder: FeatureEncoder, score: Callable[..., tf.Tensor], aliases: dict[str, str]
 ) -> dict[str, Any]:
     """Tracing is most of an export's time, so the signatures call one another."""
-    schema, names = encoder.schema, list(aliases)
+    schema, names, plain = encoder.schema, list(aliases), has_shortcut(model, encoder)
     column_specs = [
         tf.TensorSpec.from_spec(spec, aliases[name]) for name, spec in encoder.input_specs.items()
     ]
@@ -60,12 +55,15 @@ def _signatures(
     def traced(function: Callable[..., Outputs], *specs: tf.TensorSpec) -> Any:
         return tf.function(function, autograph=False).get_concrete_function(*specs)
 
+    def predict(batch: Outputs) -> tf.Tensor:
+        return plain_predictions(model, batch["ids"]) if plain else score(completed(batch, encoder))
+
     def serving_default(*columns: tf.Tensor) -> Outputs:
-        return {"prediction": score(encoder(dict(zip(names, columns, strict=True))))}
+        return {"prediction": predict(encoder(dict(zip(names, columns, strict=True))))}
 
     def rank(*columns: tf.Tensor) -> Outputs:
         batch, shared = encoder.encode_shared(_of_one_length(dict(zip(names, columns, strict=True))))
-        return {"prediction": rank_candidates(model, batch, shared, score)}
+        return {"prediction": rank_candidates(model, batch, shared, predict)}
 
     def examples(serialized: tf.Tensor) -> Outputs:
         columns = parse_examples(serialized, schema.served_features)
@@ -102,8 +100,8 @@ def _of_one_length(columns: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             names += list(alike)
             shapes += tf.shape_n(list(alike.values()))
     lengths = tf.concat([shape if shape.shape == [1] else shape[:1] for shape in shapes], axis=0)
-    wrong = (lengths != 1) & (lengths != tf.reduce_max(lengths))
-    rule = "In rank, a column has one value that all candidates share, or one for each. This has neither:"
+    wrong = (lengths != 1) & (lengths != tf.reduce_max(lengths)) | (lengths == 0)
+    rule = "In rank, a column has one value that all candidates share, or one for each. Not so:"
     with tf.control_dependencies([require(~tf.reduce_any(wrong), rule, tf.gather(names, tf.argmax(wrong)))]):
         return dict(zip(columns, tf.identity_n(list(columns.values())), strict=True))
 

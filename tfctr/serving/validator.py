@@ -16,7 +16,7 @@ from tfctr.serving.columns import request_columns
 from tfctr.serving.metadata import ASSETS
 from tfctr.serving.runtime_process import RuntimeProcess
 from tfctr.serving.samples import generated_rows
-from tfctr.serving.scoring import predictions
+from tfctr.serving.scoring import completed, predictions
 from tfctr.serving.warmup import Request, read_warmup, requests_for
 
 _ROWS = 32
@@ -54,13 +54,16 @@ def _cases(model: keras.Model, encoder: FeatureEncoder) -> Iterator[tuple[Reques
         {name: rows[name].take([0] * _ROWS) if name in shared else rows[name] for name in rows.schema.names}
     )
     with tf.device("CPU"):  # A GPU multiplies with fewer digits.
-        both = predictions(model, encoder.encode(pa.concat_batches([rows, candidates]))).numpy()
+        both = predictions(
+            model, completed(encoder.encode(pa.concat_batches([rows, candidates])), encoder)
+        ).numpy()
     if not np.isfinite(both).all():
         raise GateError("The model predicts NaN or infinity, so it was not published.")
     columns = request_columns(rows, schema)
     for request in requests_for(columns, schema):
         yield request, both[:_ROWS]
-    yield Request("serving_default", {name: values[:1] for name, values in columns.items()}), both[:1]
+    for signature in ("serving_default", "rank"):
+        yield Request(signature, {name: values[:1] for name, values in columns.items()}), both[:1]
     yield Request("rank", {name: v[:1] if name in shared else v for name, v in columns.items()}), both[_ROWS:]
 
 

@@ -9,9 +9,8 @@ import keras
 import tensorflow as tf
 
 from tfctr.errors import InputError
-from tfctr.layers import FeatureEmbedding
 from tfctr.serving.quantization import quantize_table, widen
-from tfctr.serving.scoring import all_layers, use_float32
+from tfctr.serving.scoring import embeddings, gathering_by, use_float32
 
 
 @contextlib.contextmanager
@@ -20,22 +19,17 @@ def as_served(model: keras.Model, quantize: str | None) -> Iterator[list[Any]]:
 
     The model is borrowed and not cloned, because a clone would be a second copy of its tables.
     """
-    embeddings = [layer for layer in all_layers(model) if isinstance(layer, FeatureEmbedding)]
-    if quantize and not embeddings:
+    if quantize and not embeddings(model):
         raise InputError("The model has no FeatureEmbedding, so there is no table to quantize.")
-    replaced = {}
-    policies = use_float32(model)
-    try:
-        for layer in embeddings:
+    with contextlib.ExitStack() as stack:
+        for layer, policy in use_float32(model).items():
+            stack.callback(setattr, layer, "dtype_policy", policy)
+        replaced = {}
+        for layer in embeddings(model):
             if quantize and (table := quantize_table(layer.table.value, quantize)):
                 replaced[id(layer.table)] = table
-                vars(layer)["gather"] = table.gather
+                stack.enter_context(gathering_by(layer, table.gather))
         yield [replaced.get(id(weight), weight.value) for weight in model.weights]
-    finally:
-        for layer in embeddings:
-            vars(layer).pop("gather", None)
-        for layer, policy in policies.items():
-            layer.dtype_policy = policy
 
 
 def read_weights(model: keras.Model, version: Path) -> None:
