@@ -81,7 +81,8 @@ def test_json_values_that_change_type_stay_exact(write, small_batches):
     assert columns(path, ONE)["x"] == ["7"] * 300 + [str(2**64 - 1), "007", "", "true", ""]
 
 
-def test_a_feature_may_first_appear_late(write, tmp_path, small_batches):
+def test_a_feature_may_first_appear_late(write, tmp_path, small_batches, monkeypatch):
+    monkeypatch.setattr("tfctr.data.formats.jsonl._SCAN_BYTES", 500)
     rows = [{"y": 0}] * 1200 + [{"y": 1, "x": "a"}]
     for path in (
         write("\n".join(map(json.dumps, rows)), "log.jsonl"),
@@ -90,6 +91,15 @@ def test_a_feature_may_first_appear_late(write, tmp_path, small_batches):
         assert columns(path, ONE)["x"] == [""] * 1200 + ["a"]
         with pytest.raises(InputError, match='no column "z"'):
             read(path, ONE, keep=["z"])
+
+
+def test_a_shard_may_lack_a_rare_feature(write, tmp_path):
+    shards = [
+        write_tfrecord(tmp_path / "0", [{"y": 0}]),
+        write('{"y": 0}', "1"),
+        write('{"y": 1, "x": 7}', "2"),
+    ]
+    assert columns(shards, ONE)["x"] == ["", "", "7"]
 
 
 @pytest.mark.parametrize("line", ['{"y": 1, "x": "cut', "[1]", '{"y": 5, "x": "a"}'])

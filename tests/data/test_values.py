@@ -1,6 +1,7 @@
 import datetime as dt
 import decimal
 import math
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,8 @@ def test_ids_stay_apart_in_a_file(write):
         ([dt.date(2024, 3, 19)], ["2024-03-19"]),
         ([MOMENT], ["2024-03-19 14:00:00"]),
         ([decimal.Decimal(12)], ["12"]),
+        ([uuid.UUID(int=1)], ["00000000-0000-0000-0000-000000000001"]),
+        (pd.Series(pd.period_range("2024-03-19", periods=1)), ["2024-03-19"]),
         ([None, None], ["", ""]),
         ([[7], [], None], ["7", "", ""]),
     ],

@@ -80,13 +80,15 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column in one piece, with no dictionary or other wrapping."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if column.type == pa.uuid():
+        return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     if pa.types.is_dictionary(column.type):
         column = plain(column.dictionary).take(column.indices)
     if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
         return column.cast(pa.string())
-    return column
+    return column.cast(pa.binary()) if pa.types.is_binary_view(column.type) else column
 
 
 def chunk_of(table: pa.Table | pa.RecordBatch, locate: Callable[[int], str]) -> Chunk:

@@ -108,7 +108,7 @@ class DelimitedTable(Table):
         return rows != block.data.count(b"\n") or not self._whole_rows(last_line)
 
     def _parse_lines(self, block: Block) -> tuple[list[list[str]], list[int], list[str], int]:
-        """The rows, their lines in the block, a message a malformed line, and a count of empty rows."""
+        """The rows, their lines in the block, messages for malformed lines, and a count of empty rows."""
         rows, lines, malformed, empty = [], [], [], 0
         width, header = len(self.columns), list(self._header.cells)
         # An open quote swallows this extra line, and so shows itself.
@@ -129,8 +129,8 @@ class DelimitedTable(Table):
                 lines.append(line)
             else:
                 malformed.append(
-                    f"{block.where(line)} has {len(cells):,} column{'s' * (len(cells) != 1)}, and should have "
-                    f"{width:,}.\nFix the line, or pass --skip-bad-rows."
+                    f"{block.where(line)} has {len(cells):,} column{'s' * (len(cells) != 1)}, "
+                    f"and should have {width:,}.\nFix the line, or pass --skip-bad-rows."
                 )
         return rows, lines, malformed, empty
 

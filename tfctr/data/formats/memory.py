@@ -56,6 +56,8 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     """A column of Python, NumPy or pandas values. Values that share no type become text, each exactly."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if str(getattr(values, "dtype", "")).startswith(("period", "interval")):  # Arrow keeps only their codes.
+        values = list(values)
     if hasattr(values, "numpy"):
         values = values.numpy()
     if isinstance(values, np.ndarray) and values.ndim > 1:

@@ -11,7 +11,9 @@ from tfctr.data.values.faults import BadValues, list_lengths, once_a_value, refu
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType)
+    return isinstance(
+        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    )
 
 
 def single(column: pa.Array) -> pa.Array:
