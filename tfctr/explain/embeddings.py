@@ -1,0 +1,83 @@
+"""A column's vectors, by raw value."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from tfctr import backend, data
+from tfctr.errors import InputError
+from tfctr.layers import FeatureEmbedding
+from tfctr.preprocessing.encoder import FeatureEncoder
+from tfctr.preprocessing.strings import pack
+from tfctr.preprocessing.vocabulary import FIRST_VALUE
+from tfctr.schema import Categorical, Schema, Tokens
+
+
+def get_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any = None) -> np.ndarray:
+    """The vector that the model uses for each value, `[values, width]`; for an unknown one, the fallback's.
+
+    `values` defaults to `encoder.vocabulary(column)`. `model` may also be one `FeatureEmbedding`.
+    """
+    ids = _ids(encoder, column, encoder.vocabulary(column) if values is None else values)
+    rows = encoder.layout.rows(column).start + ids
+    return np.asarray(_embedding(model, encoder).gather(rows[:, None]))[:, 0]
+
+
+def set_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any, vectors: ArrayLike) -> int:
+    """Start a column from pretrained vectors, and return how many of the values it knows.
+
+    Other values are passed over, so the fallback's vector stays. Where a table row has several blocks of
+    `embedding_dim` factors (FFM, or an FM above order 2), a vector of that length fills each block.
+    """
+    layer, ids, given = (
+        _embedding(model, encoder),
+        _ids(encoder, column, values),
+        np.asarray(vectors, np.float32),
+    )
+    k = getattr(model, "embedding_dim", layer.dim)
+    if given.shape not in ((len(ids), k), (len(ids), layer.dim)):
+        raise InputError(
+            f"The vectors must have the shape ({len(ids)}, {k}), one a value, not {given.shape}. "
+            "Build the model with their length as embedding_dim, or make them a Vector column."
+        )
+    if not np.isfinite(given).all():
+        raise InputError(f"Vector {np.isfinite(given).all(axis=1).argmin():,} holds NaN or infinity.")
+    known = ids >= FIRST_VALUE
+    if not known.any():
+        raise InputError(f'None of the {len(ids):,} values is in the vocabulary of "{column}".')
+    if not known.all():
+        logging.getLogger("tfctr").info(f'"{column}" has no row for {np.sum(~known):,} of the values.')
+    rows = encoder.layout.rows(column).start + ids[known]
+    backend.write_rows(layer.table, rows, np.tile(given[known], layer.dim // given.shape[1]))
+    return int(known.sum())
+
+
+def _ids(encoder: FeatureEncoder, column: str, values: Any) -> np.ndarray:
+    feature = encoder.schema[column]
+    if not isinstance(feature, Tokens):
+        raise InputError(f'"{column}" is {feature.kind}, so it has no vectors by value.')
+    batches = data.read({column: values}, Schema(features=[Categorical(column)]))
+    text = pa.chunked_array([batch[column].cast(pa.string()) for batch in batches], pa.string())
+    lookup = encoder._lookup
+    return lookup(pack(text.combine_chunks()).unpack(), feature, lookup.owner(feature)).numpy()
+
+
+def _embedding(model: Any, encoder: FeatureEncoder) -> FeatureEmbedding:
+    if isinstance(getattr(model, "embedding", None), FeatureEmbedding):
+        model = model.embedding
+    layers = [layer for layer in model._flatten_layers() if isinstance(layer, FeatureEmbedding)]
+    if layers != [model]:
+        layers = [layer for layer in layers if layer.dim > 1]  # The others hold first-order weights.
+    if len(layers) != 1:
+        raise InputError(
+            f"This {type(model).__name__} has {len(layers)} tables of vectors. Pass a model with one, "
+            "or the FeatureEmbedding that you mean."
+        )
+    if layers[0].layout.sizes.tolist() != encoder.layout.sizes.tolist():
+        raise InputError(f"The table was built for {layers[0].layout}, not for this encoder's fields.")
+    return layers[0]

@@ -1,0 +1,120 @@
+"""An FM as two sets of vectors, so that the best items of a catalogue are one matrix product away."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from keras import ops
+from numpy.typing import ArrayLike
+
+from tfctr import data
+from tfctr.errors import InputError
+from tfctr.explain.slicing import slices
+from tfctr.layout import PADDING
+from tfctr.models import FM
+from tfctr.preprocessing.encoder import FeatureEncoder
+from tfctr.schema import Feature, Schema, Timestamp, Tokens, Vector
+
+_SCORES_AT_ONCE = 2**22
+
+
+class Retriever:
+    """Query and item vectors, `[rows, k + 2]`, whose dot product is the score before any sigmoid.
+
+    The pairs across the two sides are ⟨Σ query factors, Σ item factors⟩. All other terms lie within
+    one side, and go into one more number each.
+
+    Args:
+        model: An FM of order 2.
+        item_columns: The columns that describe an item. The others describe the query.
+    """
+
+    def __init__(self, model: FM, encoder: FeatureEncoder, item_columns: Sequence[str]) -> None:
+        if type(model) is not FM or model.order != 2:
+            raise InputError("Query and item vectors need an FM of order 2. Train with --model fm.")
+        self.model, self.encoder = model, encoder
+        names = [item_columns] if isinstance(item_columns, str) else item_columns
+        of_item, served = [encoder.schema[name] for name in names], encoder.schema.served_features
+        self._item = [feature for feature in served if feature in of_item]
+        self._query = [feature for feature in served if feature not in of_item]
+        if not (self._item and self._query):
+            raise InputError("The item needs at least one of the model's columns, and the query another.")
+        indices = [encoder.schema.features.index(feature) for feature in of_item]
+        self._item_slots = np.isin(encoder.slot_columns, indices)
+
+    def query_vectors(self, source: Any) -> np.ndarray:
+        """One for each row of anything that `tfctr.data.read` takes. It needs no item column."""
+        factors, score = self._side(source, self._query, ~self._item_slots)
+        scale, shift = self.model.calibration.numpy()
+        return np.hstack([scale * factors, scale * score + shift, np.full_like(score, scale)])
+
+    def item_vectors(self, source: Any) -> np.ndarray:
+        """One for each row of a catalogue, which needs only the item's columns."""
+        factors, score = self._side(source, self._item, self._item_slots)
+        return np.hstack([factors, np.ones_like(score), score - self.model.bias.numpy()])
+
+    def _side(self, source: Any, features: Sequence[Feature], own: np.ndarray) -> list[np.ndarray]:
+        """The sum of the factors, `[rows, k]`, and the raw score, `[rows, 1]`, of one side's slots alone."""
+        model, parts = self.model, []
+        alone = [dataclasses.replace(f, shares=None) if isinstance(f, Tokens) else f for f in features]
+        others = [f for f in self.encoder.schema.served_features if f not in features]
+        for rows in data.read(source, Schema(features=alone)):
+            for feature in others:
+                rows = rows.append_column(feature.name, _missing(feature, len(rows)))
+            batch = self.encoder.encode(rows)
+            for part in slices(model, {**batch, "ids": np.where(own, batch["ids"], PADDING)}):
+                weights, factors = model.lookup(part)
+                score = model.linear(weights) + model.interaction(factors)
+                parts.append(ops.convert_to_numpy(ops.hstack([ops.sum(factors, axis=1), score])))
+        joined = np.concatenate([np.empty((0, model.embedding_dim + 1), np.float32), *parts])
+        return np.hsplit(joined, [model.embedding_dim])
+
+
+def _missing(feature: Feature, rows: int) -> pa.Array:
+    if isinstance(feature, Tokens):
+        return pa.repeat("", rows)
+    if isinstance(feature, Vector):
+        return pa.FixedSizeListArray.from_arrays(np.full(rows * feature.dim, np.nan, np.float32), feature.dim)
+    return pa.array(np.full(rows, np.nan, np.float64 if isinstance(feature, Timestamp) else np.float32))
+
+
+def top_k(
+    queries: np.ndarray, items: np.ndarray, k: int = 10, seen: Sequence[ArrayLike] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's best items, as positions in `items`, and their scores: both `[queries, k]`, best first.
+
+    `seen` gives, for each query, the positions to leave out. If fewer than `k` items remain, the rest
+    of the row is position -1 with score -inf.
+
+    >>> top_k(np.array([[1.0]]), np.array([[3.0], [5.0], [4.0]]), k=3, seen=[[1]])[0].tolist()
+    [[2, 0, -1]]
+    """
+    if k < 1:
+        raise InputError(f"k must be 1 or more, not {k}.")
+    if seen is not None and len(seen) != len(queries):
+        raise InputError(f"seen needs a list for each of the {len(queries):,} queries, not {len(seen):,}.")
+    positions, best = np.full((len(queries), k), -1), np.full((len(queries), k), -np.inf, np.float32)
+    k, step = min(k, len(items)), max(_SCORES_AT_ONCE // max(len(items), 1), 1)
+    for start in range(0, len(queries) if k else 0, step):
+        block = slice(start, start + step)
+        scores = queries[block] @ items.T
+        for row, left_out in enumerate([] if seen is None else seen[block]):
+            scores[row, _positions(left_out, len(items))] = -np.inf
+        chosen = np.sort(np.argpartition(-scores, k - 1, axis=1)[:, :k], axis=1)
+        scores = np.take_along_axis(scores, chosen, axis=1)
+        order = np.argsort(-scores, axis=1, kind="stable")
+        positions[block, :k], best[block, :k] = (np.take_along_axis(x, order, 1) for x in (chosen, scores))
+    return np.where(best > -np.inf, positions, -1), best
+
+
+def _positions(given: ArrayLike, count: int) -> np.ndarray:
+    positions = np.asarray(given)
+    if positions.size and (
+        positions.dtype.kind not in "iu" or not 0 <= positions.min() <= positions.max() < count
+    ):
+        raise InputError(f"seen must hold positions in the catalogue, from 0 to {count - 1:,}, not raw ids.")
+    return positions.astype(np.intp)

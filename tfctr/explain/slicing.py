@@ -1,0 +1,21 @@
+"""Encoded rows, a few at a time."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfctr.models import Poly2
+
+Encoded = Mapping[str, np.ndarray]  # "ids", and perhaps "values" and "fields"
+_SLICE_NUMBERS = 2**21
+
+
+def slices(model: Any, batch: Encoded) -> Iterator[Encoded]:
+    """At least one slice, each so short that what the model looks up for it takes a few megabytes."""
+    rows, slots = batch["ids"].shape
+    width = slots if isinstance(model, Poly2) else getattr(getattr(model, "embedding", None), "dim", 16)
+    fields = getattr(getattr(model, "layout", None), "num_fields", 0)
+    step = max(_SLICE_NUMBERS // max(slots * width, fields * width, fields**2), 1)
+    for start in range(0, max(rows, 1), step):
+        yield {key: array[start : start + step] for key, array in batch.items()}
