@@ -6,9 +6,8 @@ from typing import Any
 
 from tfctr.registration import SAVED_CLASSES, register_with_keras
 
-# TensorFlow otherwise probes a cloud metadata address, and logs its start-up.
+# TensorFlow otherwise probes a cloud metadata address.
 os.environ.setdefault("NO_GCE_CHECK", "true")
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 register_with_keras()
 

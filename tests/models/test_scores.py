@@ -105,6 +105,13 @@ def test_a_saved_model_keeps_its_options_and_predictions(kind, tmp_path):
     assert_array_equal(loaded(batch), model(batch))
 
 
+@pytest.mark.parametrize("kind", ["deepfm", "poly2"])
+def test_a_frozen_model_stays_frozen_when_rebuilt(kind):
+    model = random_model(kind)
+    model.trainable = False
+    assert not any(weight.trainable for weight in type(model).from_config(model.get_config()).weights)
+
+
 def test_setting_l2_reaches_the_tables():
     model = FM([3], l2=0.1)
     model.l2 = 0.2

@@ -120,3 +120,16 @@ def test_training_goes_on_from_a_saved_model_as_if_unbroken(optimizer, tmp_path)
     for each in (model, loaded):
         each.train_on_batch(random_batch(size=2, seed=1), labels(2))
     assert_allclose(loaded.embedding.table.numpy(), model.embedding.table.numpy())
+
+
+@pytest.mark.parametrize(
+    ("options", "dtype"),
+    [({"clipnorm": 1e6}, "float32"), ({"global_clipnorm": 1e6}, "float32"), ({}, "mixed_float16")],
+)
+def test_clipping_that_never_bites_and_loss_scaling_change_no_step(options, dtype):
+    models = [random_model("fm", l2=0.01), random_model("fm", l2=0.01, dtype=dtype)]
+    for model, optimizer in zip(models, [SparseAdam(0.1), SparseAdam(0.1, **options)], strict=True):
+        model.compile(optimizer, "binary_crossentropy")
+        for seed in range(2):
+            model.train_on_batch(random_batch(size=2, seed=seed), labels(2))
+    assert_allclose(models[1].embedding.table.numpy(), models[0].embedding.table.numpy(), atol=1e-5)

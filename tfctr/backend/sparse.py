@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common import global_state
 from tensorflow.python.eager import record
+from tensorflow.python.ops import resource_variable_ops
 
 Tensor = Any
 
@@ -16,31 +17,32 @@ def gather_rows(table: Any, rows: Tensor, scale: Tensor | None = None) -> Tensor
 
     The gradient holds each row of the batch once, and no padding, so any optimizer takes it rightly.
     """
+    variable = table.value
+    scale = tf.cast(rows >= 0 if scale is None else scale, table.dtype)
+    with record.stop_recording():
+        vectors = tf.gather(variable, tf.maximum(rows, 0))
+        scaled = vectors * tf.expand_dims(scale, -1)
     if not record.could_possibly_record():
-        scale = tf.cast(rows >= 0, table.dtype) if scale is None else scale
-        return tf.gather(table.value, tf.maximum(rows, 0)) * tf.expand_dims(scale, -1)
-    distinct, positions = _distinct(rows)
+        return scaled
 
-    @tf.custom_gradient
-    def spread(found: Tensor, *scales: Tensor) -> tuple[Tensor, Callable[..., Any]]:
-        vectors = tf.gather(found, positions)
+    def gradient(upstream: Tensor) -> list[Tensor]:
+        upstream = tf.ensure_shape(tf.convert_to_tensor(upstream), vectors.shape)
+        distinct, positions = _distinct(rows)
+        summed = _sum_by_position(upstream, scale, positions, tf.size(distinct) + 1)[1:]
+        table_gradient = tf.IndexedSlices(summed, distinct, tf.constant(tuple(table.shape)))
+        return [table_gradient, tf.reduce_sum(upstream * vectors, axis=-1)]
 
-        def gradient(upstream: Tensor) -> list[Tensor]:
-            upstream = tf.ensure_shape(tf.convert_to_tensor(upstream), vectors.shape)
-            summed = _sum_by_position(upstream, positions, tf.shape(found)[0], *scales)
-            return [summed, *(tf.reduce_sum(upstream * vectors, axis=-1) for _ in scales)]
-
-        return vectors * tf.expand_dims(scales[0], -1) if scales else vectors, gradient
-
-    found = tf.pad(tf.gather(table.value, distinct), [[1, 0], [0, 0]])
-    return spread(found) if scale is None else spread(found, tf.cast(scale, table.dtype))
+    # tf.custom_gradient would copy the whole table. This way the search for repeats also delays nothing.
+    resource_variable_ops.variable_accessed(variable)
+    record.record_operation("GatherRows", [scaled], [variable.handle, scale], gradient)
+    return scaled
 
 
 def touched_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
     """A gradient as (rows, values), with repeats summed. `rows` is None for a dense gradient."""
     if not isinstance(gradient, tf.IndexedSlices):
         return None, gradient
-    if _is_distinct(gradient.indices):
+    if hasattr(gradient.indices, "tfctr_distinct"):  # From one lookup on one replica, so summed already.
         return gradient.indices, gradient.values
     rows, positions = _distinct(gradient.indices)
     return rows, tf.math.unsorted_segment_sum(gradient.values, positions - 1, tf.size(rows))
@@ -48,7 +50,14 @@ def touched_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
 
 def read_rows(variable: Any, rows: Tensor | None) -> Tensor:
     """Some rows of a variable, or with None all of it."""
-    return tf.convert_to_tensor(_unwrap(variable)) if rows is None else tf.gather(_unwrap(variable), rows)
+    if rows is None:
+        return tf.convert_to_tensor(_unwrap(variable))
+    if needs_static_shapes():
+        return tf.gather(_unwrap(variable), rows)
+    # Faster than `gather` on rows that are not in the cache, but unknown to XLA.
+    return tf.raw_ops.ResourceGatherNd(
+        resource=_unwrap(variable).handle, indices=tf.expand_dims(rows, 1), dtype=variable.dtype
+    )
 
 
 def write_rows(variable: Any, rows: Tensor | None, values: Tensor) -> None:
@@ -115,18 +124,19 @@ def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     return distinct, tf.reshape(positions[1:], tf.shape(rows))
 
 
-def _sum_by_position(vectors: Tensor, positions: Tensor, size: Tensor, scale: Tensor | None = None) -> Tensor:
+def _sum_by_position(vectors: Tensor, scale: Tensor, positions: Tensor, size: Tensor) -> Tensor:
     """`[size, width]`: the sum of `vectors * scale` at each position."""
     width = vectors.shape[-1]
-    if needs_static_shapes() or width in (None, 1) or tf.config.list_logical_devices("GPU"):
-        scaled = vectors if scale is None else vectors * tf.expand_dims(scale, -1)
-        return tf.math.unsorted_segment_sum(scaled, positions, size)
+    if needs_static_shapes() or width == 1 or tf.config.list_logical_devices("GPU"):
+        return tf.math.unsorted_segment_sum(vectors * tf.expand_dims(scale, -1), positions, size)
     # On a CPU a sparse matrix product is three times as fast as the segment sum, and scales for free.
-    count = tf.size(positions)
+    positions = tf.reshape(tf.cast(positions, tf.int64), [-1])
+    count = tf.size(positions, tf.int64)
+    pairs = tf.bitcast(positions + tf.range(count) * 2**32, tf.int32)  # (position, i); `stack` is slower.
     return tf.raw_ops.SparseTensorDenseMatMul(
-        a_indices=tf.stack([tf.reshape(positions, [-1]), tf.range(count)], axis=1),
-        a_values=tf.ones([count], vectors.dtype) if scale is None else tf.reshape(scale, [-1]),
-        a_shape=tf.cast(tf.stack([size, count]), tf.int64),
+        a_indices=pairs,
+        a_values=tf.reshape(scale, [-1]),
+        a_shape=tf.stack([tf.cast(size, tf.int64), count]),
         b=tf.reshape(vectors, [-1, width]),
     )
 
@@ -138,10 +148,3 @@ def _unique_by_sorting(flat: Tensor) -> tuple[Tensor, Tensor]:
     ranks = tf.cumsum(tf.pad(tf.cast(ordered[1:] != ordered[:-1], tf.int32), [[1, 0]]))
     distinct = tf.tensor_scatter_nd_update(-tf.ones_like(flat), ranks[:, None], ordered)
     return distinct, tf.scatter_nd(order[:, None], ranks, tf.shape(flat))
-
-
-def _is_distinct(rows: Tensor) -> bool:
-    """Whether these rows come straight from `_distinct`, and not from several lookups or replicas."""
-    while tf.is_symbolic_tensor(rows) and rows.op.type in ("Reshape", "Identity"):
-        rows = rows.op.inputs[0]
-    return getattr(rows, "tfctr_distinct", False)

@@ -38,9 +38,10 @@ class FMInteraction(Interaction):
         parts = [self.masked(x, m) for x, m in zip(tensors, masks, strict=True)]
         parts = [x if len(x.shape) == 3 else x[:, None] for x in parts]
         x = ops.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
-        terms = (
-            backend.with_gradient(_pairs, _pairs_gradient, x) if self.order == 2 else _anova(x, self.order)
-        )
+        return backend.with_gradient(self._terms, _pairs_gradient, x) if self.order == 2 else self._terms(x)
+
+    def _terms(self, x: Tensor) -> Tensor:
+        terms = _pairs(x) if self.order == 2 else _anova(x, self.order)
         return ops.sum(terms, axis=1, keepdims=True) if self.reduce else terms
 
     def compute_output_spec(self, inputs: Any, mask: Any = None) -> keras.KerasTensor:

@@ -47,9 +47,7 @@ class CTRModel(keras.Model):
         self.embedding: Any = None
         if self.has_linear:
             self.bias = self._add_numbers("bias", [0.0])
-            self.linear_embedding = FeatureEmbedding(
-                self.layout, 1, self.linear_l2, init_scale=0.0, dtype="float32", name="linear_embedding"
-            )
+            self.linear_embedding = self._table("linear_embedding", self.layout, 1, self.linear_l2)
         self.built = True
 
     def _add_numbers(self, name: str, start: list[float], trainable: bool = True) -> keras.Variable:
@@ -62,10 +60,14 @@ class CTRModel(keras.Model):
             autocast=False,
         )
 
+    def _table(
+        self, name: str, layout: Any, width: int, l2: float, init_scale: float = 0.0
+    ) -> FeatureEmbedding:
+        options = {"name": name, "dtype": "float32", "trainable": self.trainable}
+        return FeatureEmbedding(layout, width, l2, init_scale, self.seed, **options)
+
     def _factor_table(self, width: int, init_scale: float) -> FeatureEmbedding:
-        return FeatureEmbedding(
-            self.layout, width, self.l2, init_scale, self.seed, dtype="float32", name="embedding"
-        )
+        return self._table("embedding", self.layout, width, self.l2, init_scale)
 
     @property
     def l2(self) -> float:

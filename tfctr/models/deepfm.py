@@ -62,7 +62,7 @@ class DeepFM(CTRModel):
 
     def _dense(self, index: int, inputs: int, units: int, **options: Any) -> keras.layers.Dense:
         initializer = keras.initializers.GlorotUniform(None if self.seed is None else self.seed + index)
-        layer = keras.layers.Dense(units, kernel_initializer=initializer, **options)
+        layer = keras.layers.Dense(units, kernel_initializer=initializer, trainable=self.trainable, **options)
         layer.build((None, inputs))
         return layer
 

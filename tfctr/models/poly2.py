@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from tfctr.errors import InputError
-from tfctr.layers import FeatureEmbedding, Slots
+from tfctr.layers import Slots
 from tfctr.layers.slots import Batch, Tensor
 from tfctr.layout import PADDING
 from tfctr.models.base import CTRModel
@@ -27,9 +27,7 @@ class Poly2(CTRModel):
     def __init__(self, layout: Any, num_buckets: int = 2**20, **kwargs: Any) -> None:
         super().__init__(layout, **kwargs)
         self.num_buckets = num_buckets
-        self.pair_embedding = FeatureEmbedding(
-            [num_buckets], 1, self.l2, init_scale=0.0, dtype="float32", name="pair_embedding"
-        )
+        self.pair_embedding = self._table("pair_embedding", [num_buckets], 1, self.l2)
 
     def pair_terms(self, slots: Slots) -> Tensor:
         """w_{h(i,j)} x_i x_j, `[batch, pairs]`, in the order of `np.triu_indices(slots, 1)`."""
