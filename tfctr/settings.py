@@ -119,11 +119,11 @@ class Settings:
     )
     negatives: int = _option("Data", _COUNT, "Negatives to sample for each positive.", 4)
 
-    model: str = _option("Model", _choice(*MODELS), "The kind of model.", "deepfm")
+    model: str | None = _option("Model", _choice(*MODELS), "The kind of model. Default: deepfm.")
     embedding_dim: int | None = _option("Model", _COUNT, "Factors for each id (and field, in FFM).")
-    order: int = _option("Model", _whole(2), "FM's highest order of interaction.", 2)
+    order: int | None = _option("Model", _whole(2), "FM's highest order of interaction. Default: 2.")
     hidden_units: Sequence[int] | None = _option("Model", _UNITS, "DeepFM's layer widths.")
-    head: str = _option("Model", _choice("sum", "concat"), "How DeepFM joins its parts.", "sum")
+    head: str | None = _option("Model", _choice("sum", "concat"), "How DeepFM joins its parts. Default: sum.")
     dropout: float = _option(
         "Model", _number("from 0 to below 1", lambda x: 0 <= x < 1), "DeepFM's dropout.", 0.0
     )
@@ -173,7 +173,7 @@ class Settings:
         for field in dataclasses.fields(self):
             if (value := getattr(self, field.name)) is not None:
                 object.__setattr__(self, field.name, parse_option(field.name, field.metadata["kind"], value))
-        if self.order != 2 and self.model != "fm":
+        if self.order not in (None, 2) and self.model != "fm":
             raise InputError("--order needs --model fm.")
         if self.forget_after and not self.warm_start:
             raise InputError("--forget-after needs --warm-start.")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -48,24 +49,44 @@ class EncodedRows:
 
     @classmethod
     def write(cls, chunks: Iterable[Chunk], folder: Path) -> EncodedRows:
-        folder.mkdir(parents=True, exist_ok=True)
-        rows, arrays, files = 0, {}, {}
-        with ExitStack() as stack:
+        with cls.writer(folder) as append:
             for chunk in chunks:
-                for key, array in chunk.items():
-                    if key not in files:
-                        files[key] = stack.enter_context((folder / key).open("wb"))
-                        arrays[key] = array.dtype.name, array.shape[1:]
-                    files[key].write(np.ascontiguousarray(array).data)
-                rows += len(chunk["ids"])
-        (folder / "rows.json").write_text(json.dumps({"rows": rows, "arrays": arrays}), encoding="utf-8")
+                append(chunk)
         return cls(folder)
+
+    @staticmethod
+    @contextmanager
+    def writer(folder: Path) -> Iterator[Callable[[Chunk], None]]:
+        folder.mkdir(parents=True, exist_ok=True)
+        description: dict[str, Any] = {"rows": 0, "arrays": {}}
+        files = {}
+
+        def append(chunk: Chunk) -> None:
+            for key, array in chunk.items():
+                if key not in files:
+                    files[key] = stack.enter_context((folder / key).open("wb"))
+                    description["arrays"][key] = array.dtype.name, array.shape[1:]
+                files[key].write(np.ascontiguousarray(array).data)
+            description["rows"] += len(chunk["ids"])
+
+        with ExitStack() as stack:
+            yield append
+        (folder / "rows.json").write_text(json.dumps(description), encoding="utf-8")
 
     def __len__(self) -> int:
         return self._rows
 
     def __contains__(self, key: str) -> bool:
         return key in self._types
+
+    @property
+    def is_grouped(self) -> bool:
+        return (self.folder / "group-starts.npy").exists()
+
+    def sample(self) -> Chunk:
+        """One segment's worth of random rows, the same each time."""
+        random = np.random.default_rng(0)
+        return self.shuffled(self.segments(random)[0], random)
 
     def column(self, key: str) -> np.ndarray:
         """One array, whole. Meant for those with one number a row."""
@@ -91,7 +112,7 @@ class EncodedRows:
         """An epoch as random segments of about equal size, each a list of (start, end) blocks."""
         count = max(-(-self._rows // self.segment_rows), at_least)
         starts = np.arange(0, self._rows, max(self._rows // (count * _BLOCKS_A_SEGMENT), 1))
-        if (self.folder / "group-starts.npy").exists():
+        if self.is_grouped:
             group_starts = np.load(self.folder / "group-starts.npy")
             starts = np.unique(group_starts[np.searchsorted(group_starts, starts, "right") - 1])
         blocks = np.stack([starts, np.append(starts[1:], self._rows)], axis=1)
@@ -102,7 +123,7 @@ class EncodedRows:
         """A segment's rows in random order, those of a group staying together."""
         chunk = self._read(segment)
         order = random.permutation(len(chunk["ids"]))
-        if (self.folder / "group-starts.npy").exists():
+        if self.is_grouped:
             distinct, groups = np.unique(chunk["groups"][order], return_inverse=True)
             order = order[np.argsort(random.permutation(len(distinct))[groups], kind="stable")]
         return take(chunk, order)

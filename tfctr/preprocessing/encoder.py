@@ -25,7 +25,7 @@ from tfctr.preprocessing.encodings.lookup import Lookup
 from tfctr.preprocessing.encodings.plan import fit_feature, plan_encodings
 from tfctr.preprocessing.statistics import Statistics, compute_statistics
 from tfctr.preprocessing.strings import PACKED_SPEC, PackedStrings, pack
-from tfctr.preprocessing.vocabulary import select_entries, vocabulary_starts
+from tfctr.preprocessing.vocabulary import select_entries, vocabulary_starts, with_coverage
 from tfctr.schema import Categorical, Feature, Schema, Timestamp, Tokens, Vector
 
 FORMAT_VERSION = 1
@@ -60,9 +60,11 @@ class FeatureEncoder:
         with tempfile.TemporaryDirectory(prefix="tfctr-") as folder:
             self.adapt_to(compute_statistics(rows, self.schema, Path(folder)))
 
-    def adapt_to(self, statistics: Statistics) -> None:
-        fitted = {feature.name: fit_feature(feature, statistics) for feature in self.schema.features}
-        self.set_state(fitted, select_entries(self.schema, statistics)[0], statistics.summary)
+    def adapt_to(self, statistics: Statistics, numeric_encoding: str = "quantile") -> None:
+        """Learn from statistics. `numeric_encoding` is for the features that name none."""
+        fitted = {f.name: fit_feature(f, statistics, numeric_encoding) for f in self.schema.features}
+        entries, _ = select_entries(self.schema, statistics)
+        self.set_state(fitted, entries, with_coverage(statistics, self.schema, entries))
 
     def set_state(
         self, fitted: Mapping[str, Fitted], entries: pa.Table, statistics: Mapping[str, Any]

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfctr.data import LABEL, TIME, database
+from tfctr.data import LABEL, TIME, WEIGHT, database
 from tfctr.errors import InputError
 from tfctr.preprocessing.tokens import POINT_ZERO, WholeNumberCheck, count_tokens
 from tfctr.schema import Feature, Schema, Timestamp, Tokens, Vector
@@ -52,14 +52,15 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
     tokens = {f.name: _Tokens(f) for f in schema.features if isinstance(f, Tokens)}
     names = [feature.name for feature in schema.features]
     whole = {names.index(column.feature.vocabulary): WholeNumberCheck() for column in tokens.values()}
-    rows, label_sum, label_squares, latest = 0, 0.0, 0.0, None
+    rows, label_sums, latest = 0, np.zeros(4), None
     partial_counts = folder / "partial-counts.arrow"
     with pa.ipc.new_stream(str(partial_counts), _PARTIAL_COUNTS) as writer:
         for batch in batches:
             rows += len(batch)
             if LABEL in batch.schema.names:
                 labels = batch[LABEL].to_numpy().astype(np.float64)
-                label_sum, label_squares = label_sum + labels.sum(), label_squares + (labels**2).sum()
+                weights = batch[WEIGHT].to_numpy() if WEIGHT in batch.schema.names else np.ones_like(labels)
+                label_sums += [x.sum(dtype=float) for x in (labels, labels**2, weights, weights * labels)]
             if TIME in batch.schema.names:
                 latest = float(batch[TIME].to_numpy().max(initial=latest or -np.inf))
             for name, number_column in numbers.items():
@@ -79,12 +80,14 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
     features = {name: (numbers.get(name) or tokens[name]).summary(rows) for name in names}
     for owner in whole:
         features[names[owner]] |= {"distinct": distinct.get(owner, 0), "whole_numbers": owner in whole_owners}
-    mean = label_sum / rows
+    mean, mean_square, weight_mean, weighted_label_mean = label_sums / rows
     summary = {
         "format_version": FORMAT_VERSION,
         "rows": rows,
         "label_mean": mean,
-        "label_deviation": max(label_squares / rows - mean**2, 0.0) ** 0.5,
+        "label_deviation": max(mean_square - mean**2, 0.0) ** 0.5,
+        "weight_mean": weight_mean,
+        "weighted_label_mean": weighted_label_mean / weight_mean if weight_mean else mean,
         "latest_time": latest,
         "features": features,
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,10 @@ _SELECT = """
     WHERE last_seen >= $oldest AND (position IS NOT NULL OR count >= min_count)
     QUALIFY row_number() OVER (PARTITION BY vocabulary ORDER BY position NULLS LAST, count DESC, value) <= max_size
     ORDER BY vocabulary, joined.position NULLS LAST, count DESC, value"""
+
+_COVERAGE = """
+    SELECT vocabulary, coalesce(sum(count) FILTER (known.value IS NOT NULL), 0) / sum(count)
+    FROM counts LEFT JOIN known USING (vocabulary, value) GROUP BY 1"""
 
 
 def default_min_count(rows: int) -> int:
@@ -69,3 +74,15 @@ def select_entries(
 def vocabulary_starts(entries: pa.Table, schema: Schema) -> np.ndarray:
     """Where each feature's entries start, and where the last one's end."""
     return np.searchsorted(entries["vocabulary"].to_numpy(), np.arange(len(schema.features) + 1))
+
+
+def with_coverage(statistics: Statistics, schema: Schema, entries: pa.Table) -> dict[str, Any]:
+    """The summary, with the share of each vocabulary's occurrences in these rows that have a row of their own."""
+    with database.connect(spill=statistics.folder / "spill") as db:
+        db.register("counts", read_counts(statistics.counts_file))
+        db.register("known", entries.select(["vocabulary", "value"]))
+        shares = dict(db.sql(_COVERAGE).fetchall())
+    features = dict(statistics.summary["features"])
+    for index, share in shares.items():
+        features[schema.features[index].name] = {**statistics.of(schema.features[index]), "coverage": share}
+    return {**statistics.summary, "features": features}

@@ -16,7 +16,6 @@ from tfctr.solvers.stopping import EarlyStopping
 
 Chunk = dict[str, np.ndarray]
 _CHUNK_ROWS = 131_072
-_SCORED_ROWS = 2048
 
 
 def fit(
@@ -58,20 +57,14 @@ def fit(
     validation = None if validation_data is None else _source(validation_data, logistic, None)
     history, stopping, best = keras.callbacks.History(), EarlyStopping(patience), None
     history.on_train_begin()
-    score = tf.function(model.score, reduce_retracing=True, autograph=False)
     for epoch in range(epochs):
-        rows_before = solver.rows_seen
         logs = {"loss": solver.learn(training())}
-        if solver.rows_seen == rows_before:
-            raise InputError(
-                f"Epoch {epoch + 1} has no rows. A generator gives one epoch; pass a Dataset or a list."
-            )
         if not math.isfinite(logs["loss"]):
             raise TrainingError(
                 "The loss became NaN. Look for NaN or huge numbers among the values and labels."
             )
         if validation is not None:
-            logs["val_loss"] = _mean_loss(score, model.calibration.numpy(), validation(), logistic)
+            logs["val_loss"] = solver.loss(validation())
             if stopping.improved(logs["val_loss"]):
                 best = model.get_weights() if epoch + 1 < epochs else None
         history.on_epoch_end(epoch, logs)
@@ -148,21 +141,3 @@ def _joined(batches: Iterable[Chunk]) -> Iterator[Chunk]:
             waiting, rows = [], 0
     if waiting:
         yield {key: np.concatenate([part[key] for part in waiting]) for key in waiting[0]}
-
-
-def _mean_loss(
-    score: Callable[..., Any], calibration: np.ndarray, chunks: Iterable[Chunk], logistic: bool
-) -> float:
-    loss, rows = 0.0, 0
-    for chunk in chunks:
-        labels, weights = chunk.pop("labels"), chunk.pop("weights", 1.0)
-        slices = (slice(start, start + _SCORED_ROWS) for start in range(0, len(labels), _SCORED_ROWS))
-        raw = np.concatenate([score({key: array[part] for key, array in chunk.items()}) for part in slices])
-        scores = raw[:, 0].astype(np.float64) * calibration[0] + calibration[1]
-        losses = np.logaddexp(0, scores) - scores * labels if logistic else (scores - labels) ** 2
-        loss, rows = loss + float(np.sum(losses * weights)), rows + len(labels)
-    if not rows:
-        raise InputError(
-            "The validation data has no rows. A generator gives one epoch; pass a Dataset or a list."
-        )
-    return loss / rows

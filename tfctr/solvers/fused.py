@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ from tfctr.models import FFM, FM, Linear
 from tfctr.solvers.kernel import FACTOR_SQUARES, WEIGHT, WEIGHT_SQUARES, Step, compile_pass
 from tfctr.solvers.memory import use_huge_pages, writable
 
+Chunk = Mapping[str, np.ndarray]
 LEARNING_RATE = 0.05
+FIRST_SQUARES = (1.0, 1.0)
 _ROWS_A_THREAD = 20_000  # Fewer are not worth a thread, and one thread repeats exactly.
 
 
@@ -28,11 +30,7 @@ def available_cpus() -> int:
 
 
 class FusedSolver:
-    """AdaGrad a row at a time, with one accumulator for all of an id's factors.
-
-    `state` has four numbers for each table row, and `bias_state` two; with `rows_seen` they are all
-    that resuming needs.
-    """
+    """AdaGrad a row at a time, with one accumulator for all of an id's factors."""
 
     def __init__(
         self, model: Any, logistic: bool, learning_rate: float = LEARNING_RATE, threads: int | None = None
@@ -47,18 +45,31 @@ class FusedSolver:
         self.state = np.zeros((model.layout.num_rows, 4), np.float32)
         self.state[:, WEIGHT_SQUARES], self.state[:, FACTOR_SQUARES] = FIRST_SQUARES
         self.bias_state = np.array([0, 1], np.float32)
-        self.rows_seen = 0
+        self.rows_seen = np.zeros((), np.int64)
         num_fields = model.layout.num_fields if isinstance(model, FFM) else 1
         self._run_pass = compile_pass(num_fields, getattr(model, "embedding_dim", 0))
 
-    def learn(self, chunks: Iterable[Mapping[str, np.ndarray]]) -> float:
+    @property
+    def optimizer_state(self) -> dict[str, np.ndarray]:
+        """All that resuming needs, besides the weights."""
+        return {"fused_by_row": self.state, "fused_bias": self.bias_state, "fused_rows": self.rows_seen}
+
+    def learn(self, chunks: Iterable[Chunk]) -> float:
         """Take a step for each row, in order, and return their mean loss.
 
         A chunk has "ids" and "labels", and perhaps "values", "fields" and "weights".
         """
-        model, loss, start = self.model, 0.0, self.rows_seen
+        return self._pass_over(chunks, self.learning_rate)
+
+    def loss(self, chunks: Iterable[Chunk]) -> float:
+        """The rows' mean loss, without learning from them."""
+        return self._pass_over(chunks, 0.0)
+
+    def _pass_over(self, chunks: Iterable[Chunk], rate: float) -> float:
+        model, loss, rows = self.model, 0.0, 0
+        numbers = rate, rate * model.has_linear, model.l2, model.linear_l2, *model.calibration.numpy()
+        step = Step(*np.array(numbers, np.float32), self.logistic, getattr(model, "normalize", False))
         with contextlib.ExitStack() as stack:
-            pool = stack.enter_context(ThreadPoolExecutor(self.threads, "tfctr-solver"))
             table = np.empty(0, np.float32)
             if model.embedding is not None:
                 table = stack.enter_context(writable(model.embedding.table))
@@ -67,41 +78,38 @@ class FusedSolver:
                 weights = stack.enter_context(writable(model.linear_embedding.table))
                 self.state[:, WEIGHT], self.bias_state[0] = weights, model.bias.numpy()[0]
                 stack.callback(self._write_linear, weights)
+            # Entered last, so that no thread outlives the arrays.
+            pool = stack.enter_context(ThreadPoolExecutor(self.threads, "tfctr-solver"))
             for chunk in chunks:
-                loss += self._learn_chunk(chunk, table, pool)
-        return loss / max(self.rows_seen - start, 1)
+                loss += self._run_threads(self._checked(chunk), table, step, pool)
+                rows += len(chunk["ids"])
+        if not rows:
+            raise InputError("There are no rows. A generator lasts for one epoch: pass a Dataset or a list.")
+        return loss / rows
 
     def _write_linear(self, weights: np.ndarray) -> None:
         weights[:] = self.state[:, WEIGHT]
         self.model.bias.assign(self.bias_state[:1])
 
-    def _learn_chunk(
-        self, chunk: Mapping[str, np.ndarray], table: np.ndarray, pool: ThreadPoolExecutor
-    ) -> float:
-        model, layout, rows = self.model, self.model.layout, len(chunk["ids"])
-        arrays = self._checked(chunk)
+    def _run_threads(self, arrays: list[np.ndarray], table: np.ndarray, step: Step, pool: Executor) -> float:
+        layout, rows = self.model.layout, len(arrays[0])
         threads = int(np.clip(rows // _ROWS_A_THREAD, 1, self.threads))
         bounds = np.linspace(0, rows, threads + 1).astype(int)
         # Every row moves the bias, so each thread keeps its own, a cache line apart from the others.
         biases = np.tile(np.pad(self.bias_state, (0, 30)), (threads, 1))
-        numbers = self.learning_rate, self.learning_rate * model.has_linear, model.l2, model.linear_l2
-        step = Step(
-            *np.array([*numbers, *model.calibration.numpy()], np.float32),
-            logistic=self.logistic,
-            normalize=getattr(model, "normalize", False),
-        )
 
         def run(thread: int) -> float:
             own = [a[bounds[thread] : bounds[thread + 1]] if len(a) == rows else a for a in arrays]
             shared = layout.offsets, layout.sizes, table, self.state
-            return self._run_pass(*own, *shared, biases[thread], self.rows_seen, threads, step)
+            return self._run_pass(*own, *shared, biases[thread], int(self.rows_seen), threads, step)
 
         loss = sum(pool.map(run, range(threads)))
-        self.bias_state[:] = biases[:, :2].mean(axis=0)
-        self.rows_seen += rows
+        if step.rate:
+            self.bias_state[:] = biases[:, :2].mean(axis=0)
+            self.rows_seen += rows
         return loss
 
-    def _checked(self, chunk: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    def _checked(self, chunk: Chunk) -> list[np.ndarray]:
         """The kernel's five arrays. It trusts their shapes."""
         layout, ids = self.model.layout, chunk["ids"]
         if ids.ndim != 2 or ids.shape[1] != layout.num_slots or ids.dtype.kind not in "iu":
@@ -120,6 +128,3 @@ class FusedSolver:
                 raise InputError(f"{key} must have the shape {shape}, to match ids, not {chunk[key].shape}.")
             arrays.append(np.require(chunk.get(key, default), default.dtype, "CW"))
         return arrays
-
-
-FIRST_SQUARES = (1.0, 1.0)

@@ -19,7 +19,7 @@ WEIGHT, WEIGHT_SQUARES, FACTOR_SQUARES, TOUCHES = range(4)
 
 
 class Step(NamedTuple):
-    rate: np.float32
+    rate: np.float32  # 0 only measures the loss
     linear_rate: np.float32  # 0 for a model with no linear term
     l2: np.float32
     linear_l2: np.float32
@@ -105,6 +105,8 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                 loss += weight * (score - label) ** 2
                 error = step.scale * weight * f32(2) * (score - label)
 
+            if step.rate == 0:
+                continue
             bias[1] += error * error
             bias[0] -= step.linear_rate * error / np.sqrt(bias[1])
             rows_so_far = f32(seen + example * threads + 1)

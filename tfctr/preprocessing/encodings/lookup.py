@@ -68,7 +68,12 @@ class Lookup:
         if hashed:
             buckets = tf.cast(fingerprint(text) % tf.gather(self._buckets, owners), tf.int32)
             return tf.where(text == "", MISSING, FIRST_VALUE + buckets)
-        return tf.ensure_shape(self.table.lookup(self._keys(text, owners)), text.shape)
+        keys = self._keys(text, owners)
+        if text.shape.rank == 1:
+            return self.table.lookup(keys)
+        return tf.reshape(
+            self.table.lookup(tf.reshape(keys, [-1])), [-1, text.shape[1]]
+        )  # It takes only a list.
 
     def _keys(self, text: tf.Tensor, owners: tf.Tensor | np.ndarray | int) -> tf.Tensor:
         salts = tf.gather(self._salts, owners) if tf.is_tensor(owners) else self._salts[owners]

@@ -19,8 +19,8 @@ _PRESENT = 1
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def fit_number(feature: Numeric, statistics: Statistics) -> Fitted:
-    sample, encoding = statistics.sample(feature), feature.encoding or "quantile"
+def fit_number(feature: Numeric, statistics: Statistics, encoding: str) -> Fitted:
+    sample = statistics.sample(feature)
     if encoding == "quantile":
         return {
             "encoding": "bins",

@@ -17,9 +17,9 @@ from tfctr.schema import Categorical, Feature, MultiValued, Numeric, Schema, Spa
 _NUMERIC = {"bins": Bins, "piecewise": Pieces, "value": Values}
 
 
-def fit_feature(feature: Feature, statistics: Statistics) -> Fitted:
+def fit_feature(feature: Feature, statistics: Statistics, numeric_encoding: str) -> Fitted:
     if isinstance(feature, Numeric):
-        return fit_number(feature, statistics)
+        return fit_number(feature, statistics, feature.encoding or numeric_encoding)
     if isinstance(feature, Vector):
         return fit_vector(feature, statistics)
     if isinstance(feature, Timestamp):

@@ -1,0 +1,15 @@
+"""`tfctr evaluate`"""
+
+from tfctr.cli.options import Data, Json, Model, SkipBadRows
+from tfctr.cli.printing import print_json, print_metrics
+
+
+def evaluate(model: Model, data: Data, json: Json = False, skip_bad_rows: SkipBadRows = False) -> None:
+    """Score a model on labelled rows."""
+    from tfctr.pipeline.bulk import evaluate_export
+
+    metrics = evaluate_export(model, data, skip_bad_rows)
+    if json:
+        print_json(metrics)
+    else:
+        print_metrics(" ".join(data), metrics)

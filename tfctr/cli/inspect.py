@@ -1,0 +1,28 @@
+"""`tfctr inspect`"""
+
+from typing import Annotated
+
+import typer
+
+from tfctr.cli.options import Data, with_settings
+from tfctr.settings import Settings
+from tfctr.terminal import logger
+
+
+@with_settings("Data")
+def inspect(
+    data: Data,
+    settings: Settings,
+    save_to: Annotated[
+        str | None,
+        typer.Option("--output", metavar="FILE", help="Save the schema, to edit and pass as --schema."),
+    ] = None,
+) -> None:
+    """Show how each column would be used, without training."""
+    from tfctr.pipeline.schema_gen import schema_gen, schema_table
+
+    found = schema_gen(data, settings, needs_label=False)
+    print(schema_table(found.columns))
+    if save_to:
+        found.schema.save(save_to)
+        logger.info(f"Saved the schema as {save_to}.")

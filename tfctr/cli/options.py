@@ -1,0 +1,66 @@
+"""The fields of `Settings` as command-line options."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from tfctr.settings import FLAG, Settings
+
+Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+SkipBadRows = Annotated[
+    bool, typer.Option("--skip-bad-rows", help="Leave out rows that cannot be read, and count them.")
+]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or one version.")]
+Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, globs or folders.")]
+
+
+def with_settings(*sections: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Replace a command's `settings` parameter by `--config` and these sections' options (by default, all)."""
+    fields = [f for f in dataclasses.fields(Settings) if not sections or f.metadata["section"] in sections]
+    config = Annotated[
+        str | None, typer.Option(metavar="FILE", help="A TOML file of options, which others override.")
+    ]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(config: str | None, **given: Any) -> None:
+            options = {field.name: given.pop(field.name) for field in fields}
+            command(settings=Settings.of(config, **options), **given)
+
+        own = [
+            p for p in inspect.signature(command, eval_str=True).parameters.values() if p.name != "settings"
+        ]
+        parameters = [
+            *own,
+            _parameter("config", config),
+            *(_parameter(f.name, _annotation(f)) for f in fields),
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def _parameter(name: str, annotation: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _annotation(field: dataclasses.Field[Any]) -> Any:
+    kind, default, flag = (
+        field.metadata["kind"],
+        getattr(Settings(), field.name),
+        field.name.replace("_", "-"),
+    )
+    shown = {"help": field.metadata["help"], "rich_help_panel": field.metadata["section"]}
+    if kind is FLAG:
+        return Annotated[
+            bool | None, typer.Option(f"--{flag}/--no-{flag}" if default else f"--{flag}", **shown)
+        ]
+    if default:
+        shown["help"] += f" Default: {default}."
+    return Annotated[str | None, typer.Option(f"--{flag}", metavar=kind.metavar, **shown)]

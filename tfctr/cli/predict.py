@@ -1,0 +1,23 @@
+"""`tfctr predict`"""
+
+from typing import Annotated
+
+import typer
+
+from tfctr.cli.options import Data, Model, SkipBadRows
+
+
+def predict(
+    model: Model,
+    data: Data,
+    output: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A .csv or .parquet file, in place of standard output.")
+    ] = None,
+    keep: Annotated[str, typer.Option(metavar="COLS", help="Columns to copy beside the predictions.")] = "",
+    skip_bad_rows: SkipBadRows = False,
+) -> None:
+    """Write a prediction for each row, in order."""
+    from tfctr.pipeline.bulk import write_predictions
+
+    columns = [name.strip() for name in keep.split(",") if name.strip()]
+    write_predictions(model, data, output, columns, skip_bad_rows)

@@ -1,0 +1,29 @@
+"""`tfctr train`"""
+
+from typing import Any
+
+from tfctr.cli.options import Data, Json, with_settings
+from tfctr.cli.printing import print_json, print_metrics
+from tfctr.settings import Settings
+
+
+@with_settings()
+def train(data: Data, settings: Settings, json: Json = False) -> None:
+    """Train a model on a log, and publish it as the next version in --output."""
+    train_and_print(data, settings, json)
+
+
+def train_and_print(data: Any, settings: Settings, json: bool) -> None:
+    from tfctr.pipeline.runner import run
+
+    result = run(data, settings)
+    if json:
+        print_json(
+            {**result.metrics, "scores": result.scores, "version": result.version, "report": result.report}
+        )
+        return
+    for rows, metrics in result.scores.items():
+        print_metrics(rows, metrics)
+    print(f"model: {result.version}")
+    if result.report:
+        print(f"report: {result.report}")

@@ -1,0 +1,85 @@
+"""An exported model over a whole file: its predictions, or its scores."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfctr import data
+from tfctr.data.ahead import run_ahead
+from tfctr.data.writing import write_table
+from tfctr.errors import InputError
+from tfctr.serving.folders import PathLike
+from tfctr.serving.metadata import assets_path, read_schema
+from tfctr.terminal import logger, progress, start_tensorflow
+
+PREDICTION = "prediction"
+
+
+def write_predictions(
+    model: PathLike, source: Any, output: PathLike | None, keep: Sequence[str], skip_bad_rows: bool
+) -> None:
+    if PREDICTION in keep:
+        raise InputError(f'--keep cannot copy a column named "{PREDICTION}": the result has one.')
+    rows = data.read(
+        source, read_schema(model), labels=False, keep=keep, skip_bad_rows=skip_bad_rows, serving=True
+    )
+    if output is not None and any(file.resolve() == Path(output).resolve() for file in rows.files):
+        raise InputError(f"--output would overwrite the input, {output}.")
+    start_tensorflow()
+    from tfctr.serving.predictor import load
+
+    predictor = load(model)
+
+    def predict(batch: pa.RecordBatch) -> pa.RecordBatch:
+        return pa.record_batch(
+            {**{n: batch[data.kept(n)] for n in keep}, PREDICTION: predictor.predict_batch(batch)}
+        )
+
+    def results() -> Iterator[pa.RecordBatch]:
+        result = None
+        with progress("Predicting") as advance:
+            for result in run_ahead((functools.partial(predict, batch) for batch in rows), threads=1):
+                yield result
+                advance(len(result))
+        if result is None:  # No rows still get a header.
+            yield pa.record_batch(
+                {**{n: pa.array([], pa.string()) for n in keep}, PREDICTION: np.empty(0, np.float32)}
+            )
+
+    write_table(results(), output)
+
+
+def evaluate_export(model: PathLike, source: Any, skip_bad_rows: bool = False) -> dict[str, float]:
+    schema = read_schema(model)
+    # A file to score need not have the columns that only steered training.
+    present = data.read(source, schema, skip_bad_rows=skip_bad_rows, serving=True).columns
+    schema = dataclasses.replace(
+        schema,
+        time=None,
+        weight=schema.weight if data.WEIGHT in present else None,
+        group=schema.group if data.GROUP in present or schema.task == "ranking" else None,
+    )
+    rows = data.read(source, schema, labels=True, skip_bad_rows=skip_bad_rows, serving=True)
+    start_tensorflow()
+    from tfctr.pipeline import scoring
+    from tfctr.pipeline.negatives import Catalogue
+    from tfctr.preprocessing.datasets import encode_chunk
+    from tfctr.serving.predictor import load
+
+    predictor = load(model)
+    if schema.weight is None and predictor.schema.weight:
+        logger.warning(
+            f'{rows.name} has no column "{predictor.schema.weight}", so every row weighs the same.'
+        )
+    chunks = (encode_chunk(predictor.encoder.encode, batch) for batch in rows)
+    scored = scoring.score(
+        predictor.score, scoring.with_negatives(chunks, Catalogue.load(assets_path(model)))
+    )
+    return scoring.measure(schema.task, scored)

@@ -1,0 +1,77 @@
+"""The components of a run, in order."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tfctr.errors import GateError
+from tfctr.pipeline import scoring
+from tfctr.pipeline.evaluator import evaluator
+from tfctr.pipeline.example_gen import Examples, example_gen
+from tfctr.pipeline.example_validator import example_validator
+from tfctr.pipeline.job import Job, Result
+from tfctr.pipeline.pusher import pusher
+from tfctr.pipeline.report import Run, write_report
+from tfctr.pipeline.statistics_gen import statistics_gen
+from tfctr.pipeline.trainer import trainer
+from tfctr.pipeline.training import warm_start
+from tfctr.pipeline.transform import Transformed, transform
+from tfctr.preprocessing.statistics import Statistics
+from tfctr.terminal import logger
+
+
+def refits(job: Job) -> bool:
+    """Whether the validation rows are learnt at the end. Not a file of the user's, nor rows that calibrate."""
+    return job.settings.refit and "validation" not in job.sources and not job.settings.platt
+
+
+def prepare(job: Job) -> tuple[Examples, Transformed, list[str]]:
+    """Everything before the Trainer, and the warnings about the data."""
+    store, schema, settings = job.store, job.schema, job.settings
+    examples = example_gen(store, job.sources, schema, settings)
+    counted = statistics_gen(store, examples, schema, refits(job))
+    warnings = examples.about["warnings"]
+    if previous := job.published or job.start:
+        with store.timed("ExampleValidator"):
+            warnings = warnings + example_validator(Statistics(counted.path), schema, previous)
+    for warning in warnings:
+        logger.warning(warning)
+    return examples, transform(store, examples, counted, schema, settings, job.start), warnings
+
+
+def run_components(job: Job) -> Result:
+    store, settings = job.store, job.settings
+    if job.start:
+        warm_start.check_schema(job.schema, job.start)
+        settings = warm_start.inherit(settings, job.start)
+    examples, data, warnings = prepare(job)
+    trained = trainer(store, data, settings, job.start, refits(job))
+    with store.timed("Evaluator"):
+        evaluation = evaluator(examples, data, trained, job.published, _test_is_unseen(job))
+        scores = {name: scoring.measure(job.schema.task, rows) for name, rows in evaluation.scored.items()}
+    for warning in evaluation.warnings + [
+        f"Forced past the gate. {r}" for r in evaluation.refusals if settings.force
+    ]:
+        logger.warning(warning)
+
+    version, refusals = None, evaluation.refusals
+    if settings.force or not refusals:
+        try:
+            with store.timed("Pusher"):
+                version = pusher(data, trained, settings, job.sources["data"], job.start, scores)
+        except GateError as error:  # The export did not load or agree, which no --force overrides.
+            refusals = [*refusals, str(error)]
+    warnings += evaluation.warnings
+    report = write_report(Run(job, examples, data, trained, evaluation, warnings, refusals, version))
+    store.clean(pinned=[model.training.get("artifact", "") for model in (job.published, job.start) if model])
+    if version is None:
+        advice = " Pass --force to publish it anyway." * (refusals == evaluation.refusals)
+        raise GateError(f"The model was not published. {' '.join(refusals)}{advice}\nreport: {report}")
+    chosen = dataclasses.replace(settings, **trained.about["settings"])
+    return Result(version, job.schema, chosen, scores, warnings, store.timings, report)
+
+
+def _test_is_unseen(job: Job) -> bool:
+    learnt = {file["digest"] for model in (job.published, job.start) if model for file in model.learnt_files}
+    test = job.sources["test"].digests if "test" in job.sources else []
+    return not {*learnt, *job.sources["data"].digests}.intersection(test)

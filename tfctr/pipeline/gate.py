@@ -1,0 +1,77 @@
+"""The reasons not to publish a candidate."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from tfctr import metrics
+from tfctr.pipeline.bootstrap import resampled_means
+from tfctr.preprocessing.encoded_rows import Chunk
+from tfctr.schema import Schema
+
+CONFIDENCE = 0.99
+TOLERANCE = 0.001  # of the loss: on many rows, even another seed differs measurably
+CALIBRATION = 0.9, 1.1
+LOSS_NAMES = {"binary": "log loss", "regression": "squared error", "ranking": "share of misordered pairs"}
+
+
+def loss(task: str, scored: Chunk) -> float:
+    pairs = scored["labels"], scored["predictions"]
+    if task == "ranking":
+        return 1 - metrics.group_auc(*pairs, scored["groups"])
+    weights = scored.get("weights")
+    return metrics.log_loss(*pairs, weights) if task == "binary" else metrics.rmse(*pairs, weights) ** 2
+
+
+def changed_inputs(new: Schema, old: Schema) -> str | None:
+    def inputs(schema: Schema) -> dict[str, object]:
+        written_as = ("kind", "separator", "weighted", "dim", "field_aware")
+        return {f.name: [getattr(f, name, None) for name in written_as] for f in schema.served_features}
+
+    now, before = inputs(new), inputs(old)
+    changes = [f'"{name}" is new' for name in now if name not in before]
+    changes += [f'"{name}" is gone' for name in before if name not in now]
+    changes += [f'"{name}" has another type' for name in now if before.get(name, now[name]) != now[name]]
+    if changes:
+        return f"It changes the request's inputs: {', '.join(changes)}."
+    if (new.task, new.label) != (old.task, old.label):
+        return f'It predicts "{new.label}" ({new.task}), where the published model predicts "{old.label}" ({old.task}).'
+    return None
+
+
+def worse(task: str, candidate: Chunk, published: Chunk) -> str | None:
+    measure = functools.partial(loss, task)
+    differences = resampled_means(candidate, measure) - resampled_means(published, measure)
+    new, old = measure(candidate), measure(published)
+    if np.quantile(differences, 1 - CONFIDENCE) > TOLERANCE * old:
+        return (
+            f"It is worse than the published model, beyond noise: {LOSS_NAMES[task]} {new:.4g} against "
+            f"{old:.4g} on the same {len(candidate['labels']):,} rows."
+        )
+    return None
+
+
+def miscalibrated(scored: Chunk) -> str | None:
+    """Whether the clicks are too many or too few for the predictions, by more than chance."""
+    weights = scored.get("weights", np.ones(1, np.float32)).astype(np.float64)
+    predicted, actual = (np.sum(weights * scored[key]) for key in ("predictions", "labels"))
+    noise = 3 * np.sqrt(np.sum(weights**2 * scored["predictions"] * (1 - scored["predictions"])))
+    low, high = CALIBRATION
+    if predicted < low * (actual - noise) or predicted > high * (actual + noise):
+        total = np.broadcast_to(weights, scored["labels"].shape).sum()
+        return f"It is badly calibrated: it predicts a rate of {predicted / total:.3%} for rows with {actual / total:.3%}."
+    return None
+
+
+def no_better_than_a_constant(task: str, scored: Chunk) -> str | None:
+    mean = np.average(scored["labels"], weights=scored.get("weights"))
+    constant = {**scored, "predictions": np.full(len(scored["labels"]), mean)}
+    measure = functools.partial(loss, task)
+    if not np.quantile(resampled_means(constant, measure) - resampled_means(scored, measure), 0.05) > 0:
+        return (
+            f"The model is no better than a constant, beyond noise: {LOSS_NAMES[task]} {measure(scored):.4g} "
+            f"against {measure(constant):.4g} on {len(scored['labels']):,} rows."
+        )
+    return None

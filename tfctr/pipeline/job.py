@@ -1,0 +1,42 @@
+"""What goes into a run, and what comes out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfctr.pipeline.artifacts import Store, Timing
+from tfctr.pipeline.published import Published
+from tfctr.pipeline.sources import Source
+from tfctr.schema import Schema
+from tfctr.settings import Settings
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a run made. `scores` has the measures on each of "validation", "held out" and "test"."""
+
+    version: Path
+    schema: Schema
+    settings: Settings  # with every choice that the run made
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
+    report: Path | None = None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The measures on the test rows or, with none, on the validation rows."""
+        return self.scores.get("test") or self.scores.get("validation") or {}
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run whose options are checked and whose data is open."""
+
+    settings: Settings
+    schema: Schema
+    sources: dict[str, Source]  # "data", and perhaps "validation" and "test"
+    published: Published | None  # the newest version in the output folder
+    start: Published | None  # the model to continue from
+    store: Store

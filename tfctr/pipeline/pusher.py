@@ -1,0 +1,48 @@
+"""Pusher: publish the candidate, with all that a later run needs to know about it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfctr.pipeline.negatives import CATALOGUE_FILE
+from tfctr.pipeline.published import Published
+from tfctr.pipeline.sources import Source
+from tfctr.pipeline.trainer import Trained
+from tfctr.pipeline.transform import Transformed
+from tfctr.serving.exporter import export
+from tfctr.settings import Settings
+
+
+def pusher(
+    data: Transformed,
+    trained: Trained,
+    settings: Settings,
+    source: Source,
+    start: Published | None,
+    scores: Mapping[str, Any],
+) -> Path:
+    files = [
+        {"name": file.name, "digest": d} for file, d in zip(source.rows.files, source.digests, strict=True)
+    ]
+    metadata = {
+        "settings": {**settings.get_config(), **trained.about["settings"]},
+        "metrics": json.loads(json.dumps(scores), parse_constant=lambda _: None),  # JSON has no NaN.
+        "data": {"files": [*(start.learnt_files if start else []), *files]},
+        "training": {
+            "artifact": trained.artifact.key,
+            "rows": trained.about["rows"],
+            "calibration": data.calibration,
+        },
+    }
+    return export(
+        trained.model,
+        data.encoder,
+        settings.output or "",
+        quantize=settings.quantize,
+        metadata=metadata,
+        extra_files={CATALOGUE_FILE: data.artifact.path / CATALOGUE_FILE} if data.catalogue else {},
+        keep=settings.keep_versions,
+    )

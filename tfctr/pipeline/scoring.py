@@ -1,0 +1,66 @@
+"""Predictions beside their labels, and the measures of each task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import tensorflow as tf
+
+from tfctr import metrics
+from tfctr.pipeline.negatives import Catalogue
+from tfctr.preprocessing.encoded_rows import Chunk, batch_of, concatenate
+
+TOP_K = 10
+SAMPLED_NEGATIVES = 99  # for each positive, where the rows have no negatives of their own
+_POSITIVES_AT_ONCE = 1000
+
+
+def scorer(function: Callable[[Chunk], tf.Tensor]) -> Callable[[Chunk], np.ndarray]:
+    traced = tf.function(function, reduce_retracing=True, autograph=False)
+
+    def predict(batch: Chunk) -> np.ndarray:
+        starts = range(0, len(batch["ids"]), 1024)
+        return np.concatenate([traced({k: x[i : i + 1024] for k, x in batch.items()})[:, 0] for i in starts])
+
+    return predict
+
+
+def score(predict: Callable[[Chunk], np.ndarray], chunks: Iterable[Chunk]) -> Chunk:
+    """ "predictions" and "labels", and "weights" and "groups" if the rows have them."""
+    kept = ("labels", "weights", "groups")
+    return concatenate(
+        {"predictions": predict(batch_of(chunk)), **{key: chunk[key] for key in kept if key in chunk}}
+        for chunk in chunks
+    )
+
+
+def with_negatives(chunks: Iterable[Chunk], catalogue: Catalogue | None) -> Iterable[Chunk]:
+    """For a model of positives alone, each positive as a group with the same random items in every run."""
+    random, groups = np.random.default_rng(0), 0
+    for chunk in chunks:
+        if catalogue is None:
+            yield chunk
+            continue
+        for start in range(0, len(chunk["ids"]), _POSITIVES_AT_ONCE):
+            part = {key: array[start : start + _POSITIVES_AT_ONCE] for key, array in chunk.items()}
+            rows = catalogue.with_negatives(part, SAMPLED_NEGATIVES, random)
+            yield {**rows, "groups": rows["groups"] + groups}
+            groups += _POSITIVES_AT_ONCE
+
+
+def measure(task: str, scored: Chunk) -> dict[str, float]:
+    pairs, weights = (scored["labels"], scored["predictions"]), scored.get("weights")
+    found: dict[str, float] = {"rows": len(scored["labels"])}
+    if task == "binary":
+        found |= {
+            name: getattr(metrics, name)(*pairs, weights) for name in ("auc", "log_loss", "calibration")
+        }
+    if task == "regression":
+        return found | {"rmse": metrics.rmse(*pairs, weights), "mae": metrics.mae(*pairs, weights)}
+    if "groups" in scored:
+        found["group_auc"] = metrics.group_auc(*pairs, scored["groups"])
+    if task == "ranking":
+        found[f"ndcg@{TOP_K}"] = metrics.ndcg(*pairs, scored["groups"], TOP_K)
+        found[f"recall@{TOP_K}"] = metrics.recall(*pairs, scored["groups"], TOP_K)
+    return found

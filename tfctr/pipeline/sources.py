@@ -1,0 +1,48 @@
+"""The data of a run, opened, and known by its content."""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfctr import data
+from tfctr.data.files import partitions_of
+from tfctr.schema import Schema
+
+
+@dataclass(frozen=True)
+class Source:
+    rows: data.Rows
+    digests: list[str]  # one a file
+    key: Any  # Data in memory gets a new one each time.
+
+    @classmethod
+    def open(cls, source: Any, schema: Schema, skip_bad_rows: bool) -> Source:
+        rows = data.read(source, schema, labels=True, skip_bad_rows=skip_bad_rows)
+        with ThreadPoolExecutor(4) as pool:
+            digests = list(pool.map(_digest, rows.files))
+        parts = source if isinstance(source, list | tuple) else [source]
+        on_disk = all(isinstance(part, str | Path) for part in parts)
+        return cls(rows, digests, digests if on_disk else uuid.uuid4().hex)
+
+    def without(self, learnt: set[str], skip_bad_rows: bool) -> Source | None:
+        """This source less the files whose content is among `learnt`. None if nothing is left."""
+        new = {file: d for file, d in zip(self.rows.files, self.digests, strict=True) if d not in learnt}
+        if len(new) == len(self.digests) or self.key != self.digests:
+            return self
+        if not new:
+            return None
+        rows = data.read(list(new), self.rows.schema, labels=True, skip_bad_rows=skip_bad_rows)
+        return Source(rows, list(new.values()), list(new.values()))
+
+
+def _digest(path: Path) -> str:
+    """A file's bytes and partition values, so that a renamed or copied file is still the same one."""
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    digest.update(repr(partitions_of(path)).encode())
+    return digest.hexdigest()[:32]

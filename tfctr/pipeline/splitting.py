@@ -1,0 +1,121 @@
+"""Which rows are for training, for validation and for the gate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfctr.data import GROUP, TIME, database
+from tfctr.errors import InputError
+from tfctr.preprocessing.strings import fingerprint_column
+from tfctr.schema import Schema, Tokens, Vector
+from tfctr.terminal import logger
+
+TRAIN, VALIDATION, GATE, TOO_RECENT = range(4)
+GATE_EVERY = 50
+VALIDATION_SHARE, VALIDATION_ROWS = 0.1, 100_000
+_FEWEST_TO_VALIDATE, _FEWEST_TO_GATE = 50, 1000
+KEYS = pa.schema(
+    [("row", pa.int64()), ("identity", pa.uint64()), ("draw", pa.float64()), ("time", pa.float64())]
+)
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """Validation rows are the latest or, with no time, those with the highest random draw.
+
+    The gate's rows are chosen by their features alone, so that they stay the same whatever the seed, the
+    order or the labels. Of identical rows, every 50th is the gate's. With `by_group`, whole groups are chosen.
+    """
+
+    schema: Schema
+    seed: int
+    by_group: bool
+
+    def keys(self, batch: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
+        rows = np.arange(first_row, first_row + len(batch))
+        identity = (
+            fingerprint_column(batch[GROUP]).view(np.uint64) if self.by_group else self._identity(batch)
+        )
+        return pa.record_batch([rows, identity, self._draws(batch, rows), _times(batch)], schema=KEYS)
+
+    def plan(
+        self, keys_file: Path, validate: bool, label_delay: float | None
+    ) -> tuple[dict[str, Any], np.ndarray]:
+        """The cut-offs for `assign`, and the numbers of the gate's rows."""
+        with database.connect(memory_limit="256MB", spill=keys_file.parent / "spill") as db:
+
+            def query(sql: str, *values: Any) -> list[np.ndarray]:
+                with pa.OSFile(str(keys_file)) as file:
+                    db.register("keys", pa.ipc.open_stream(file))
+                    return [
+                        column.to_numpy() for column in db.sql(sql, params=values).to_arrow_table().columns
+                    ]
+
+            (newest,) = query("SELECT max(time) FROM keys")[0] - (label_delay or 0)
+            (rows,), (oldest,) = query("SELECT count(*), min(time) FROM keys WHERE time <= ?", newest)
+            if not rows:
+                raise InputError("--label-delay leaves no rows: all of them are more recent than that.")
+            plan = {"newest": newest, "by": "draw", "above": np.inf}
+            if validate and rows >= _FEWEST_TO_VALIDATE:
+                wanted = min(int(rows * VALIDATION_SHARE), VALIDATION_ROWS)
+                (periods,) = query("SELECT count(*) FROM keys WHERE time > ? AND time <= ?", oldest, newest)[
+                    0
+                ]
+                if self.schema.time and not periods:
+                    logger.warning("All rows have the same time, so validation rows are drawn at random.")
+                by = "time" if periods else "draw"
+                (top,) = query(
+                    f"SELECT {by} FROM keys WHERE time <= ? ORDER BY 1 DESC LIMIT {wanted}", newest
+                )
+                (least,) = query(f"SELECT min({by}) FROM keys WHERE time <= ?", newest)[0]
+                # Rows that tie stay together, and the earliest are always left to train on.
+                plan |= {"by": by, "above": max(np.nextafter(top[-1], -np.inf), least)}
+            copy = "0" if self.by_group else "row_number() OVER (PARTITION BY identity ORDER BY row)"
+            numbered = f"SELECT row, identity % {GATE_EVERY} + {copy} AS turn FROM keys"
+            (gate,) = query(f"SELECT row FROM ({numbered}) WHERE turn % {GATE_EVERY} = 0 ORDER BY row")
+        return plan, gate if rows >= _FEWEST_TO_GATE else gate[:0]
+
+    def assign(
+        self, batch: pa.RecordBatch, first_row: int, plan: dict[str, Any], gate: np.ndarray
+    ) -> np.ndarray:
+        rows, times = np.arange(first_row, first_row + len(batch)), _times(batch)
+        keys = times if plan["by"] == "time" else self._draws(batch, rows)
+        splits = np.where(keys > plan["above"], VALIDATION, TRAIN)
+        splits[gate[slice(*np.searchsorted(gate, [rows[0], rows[-1] + 1]))] - first_row] = GATE
+        splits[times > plan["newest"]] = TOO_RECENT
+        return splits
+
+    def _draws(self, batch: pa.RecordBatch, rows: np.ndarray) -> np.ndarray:
+        units = fingerprint_column(batch[GROUP]) if self.by_group else rows
+        return _mix(units.view(np.uint64) ^ _mix(np.array([self.seed + 1], np.uint64))) / 2.0**64
+
+    def _identity(self, batch: pa.RecordBatch) -> np.ndarray:
+        identity = np.zeros(len(batch), np.uint64)
+        for feature in sorted(self.schema.features, key=lambda feature: feature.name):
+            column = batch[feature.name]
+            if isinstance(feature, Tokens):
+                bits = fingerprint_column(pc.dictionary_encode(column))
+            else:
+                numbers = (
+                    column.flatten().to_numpy()[:: feature.dim] if isinstance(feature, Vector) else column
+                )
+                bits = np.fmax(np.asarray(numbers, np.float64), -np.inf)  # NaN has many bit patterns.
+            identity = (identity ^ identity >> 32 ^ bits.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        return _mix(identity)
+
+
+def _times(batch: pa.RecordBatch) -> np.ndarray:
+    return batch[TIME].to_numpy() if TIME in batch.schema.names else np.zeros(len(batch))
+
+
+def _mix(bits: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser. Changing it would move the gate's rows into what published models learnt."""
+    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> 31

@@ -1,0 +1,53 @@
+"""Named arrays in one file, which appears whole or not at all."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+Arrays = Mapping[str, Any]  # NumPy arrays or Keras variables
+
+
+def weights_of(model: keras.Model) -> dict[str, keras.Variable]:
+    return {f"weight_{index}": weight for index, weight in enumerate(model.weights)}
+
+
+def save_arrays(path: Path, arrays: Arrays, note: Any = None) -> None:
+    partial = path.with_suffix(".partial")
+    with partial.open("wb") as file:
+        file.write(json.dumps({"names": list(arrays), "note": note}).encode() + b"\n")
+        for array in arrays.values():
+            np.save(file, array if isinstance(array, np.ndarray) else np.asarray(array.value.read_value()))
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def read_note(path: Path) -> Any:
+    with path.open("rb") as file:
+        return json.loads(file.readline())["note"]
+
+
+def read_arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """One at a time, since each may be as large as a table."""
+    with path.open("rb") as file:
+        for name in json.loads(file.readline())["names"]:
+            yield name, np.load(file)
+
+
+def assign(target: Any, values: np.ndarray) -> None:
+    if isinstance(target, np.ndarray):
+        target[...] = values
+    else:
+        target.assign(values)
+
+
+def load_arrays(path: Path, targets: Arrays) -> None:
+    for name, values in read_arrays(path):
+        assign(targets[name], values)

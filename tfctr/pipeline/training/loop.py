@@ -1,0 +1,143 @@
+"""The training loop: learn a stretch of rows, validate, keep the best weights, checkpoint."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from tfctr.data.ahead import run_ahead
+from tfctr.errors import TrainingError
+from tfctr.pipeline.training.arrays import load_arrays, read_note, save_arrays, weights_of
+from tfctr.pipeline.training.engines import Engine
+from tfctr.preprocessing.encoded_rows import Chunk, EncodedRows
+from tfctr.solvers.stopping import EarlyStopping
+from tfctr.terminal import logger, progress
+
+CHECKPOINT_SECONDS = 5.0  # at the least between two; for a large model, 20 times what one takes
+
+
+@dataclass(frozen=True)
+class Schedule:
+    checks: int  # the most to make
+    checks_an_epoch: int
+    patience: float  # in checks
+    seed: int
+
+
+@dataclass
+class History:
+    """One point a check: epoch, training loss, validation loss (None if there is none), rows a second."""
+
+    points: list[tuple[float, float, float | None, float]] = field(default_factory=list)
+    best_check: int = 0  # counted from 1
+
+    @property
+    def best_loss(self) -> float:
+        return self.points[self.best_check - 1][2] or 0.0
+
+
+@dataclass
+class Loop:
+    """Trains `engine.model`, and leaves it at its best check. What `folder` holds lets a rerun resume."""
+
+    engine: Engine
+    rows: EncodedRows
+    validation: Sequence[Chunk]
+    schedule: Schedule
+    folder: Path
+    expand: Callable[[Chunk, np.random.Generator], Chunk]
+    title: str = ""  # With none, the loop is silent.
+
+    def run(self) -> History:
+        self.folder.mkdir(exist_ok=True)
+        history, stopping = self._resume()
+        next_checkpoint = time.perf_counter() + CHECKPOINT_SECONDS
+        for epoch, stretch in itertools.islice(self._stretches(), len(history.points), self.schedule.checks):
+            if stopping.done:
+                break
+            check, start = len(history.points) + 1, time.perf_counter()
+            training_loss, rows = self._learn(epoch, stretch, check)
+            speed = rows / (time.perf_counter() - start)
+            loss = self.engine.loss(self.validation) if self.validation else None
+            if not math.isfinite(training_loss + (loss or 0)):
+                raise TrainingError("The loss became NaN, so nothing was published. Lower --learning-rate.")
+            history.points.append((check / self.schedule.checks_an_epoch, training_loss, loss, speed))
+            if loss is None or stopping.improved(loss):
+                history.best_check = check
+                if loss is not None and check < self.schedule.checks:
+                    save_arrays(self._best_file(check), weights_of(self.engine.model))
+            self._log(history)
+            if (now := time.perf_counter()) >= next_checkpoint and check < self.schedule.checks:
+                self._checkpoint(history, stopping)
+                next_checkpoint = now + max(CHECKPOINT_SECONDS, 20 * (time.perf_counter() - now))
+            self._delete_stale(history)
+        if history.best_check < len(history.points):
+            load_arrays(self._best_file(history.best_check), weights_of(self.engine.model))
+        return history
+
+    def _stretches(self) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """The segments between one check and the next. They follow from the seed alone."""
+        count = self.schedule.checks_an_epoch
+        for epoch in itertools.count():
+            segments = self.rows.segments(np.random.default_rng([self.schedule.seed, epoch]), count)
+            for part in np.array_split(np.arange(len(segments)), count):
+                yield epoch, [segments[index] for index in part] or segments[:1]
+
+    def _learn(self, epoch: int, stretch: list[np.ndarray], check: int) -> tuple[float, int]:
+        def read(index: int) -> Chunk:
+            random = np.random.default_rng([self.schedule.seed, check, index])
+            return self.expand(self.rows.shuffled(stretch[index], random), random)
+
+        sizes = [int(np.diff(segment).sum()) for segment in stretch]
+        with progress(f"{self.title or 'Searching'}, epoch {epoch + 1}", sum(sizes)) as advance:
+
+            def chunks() -> Iterator[Chunk]:
+                reads = (functools.partial(read, index) for index in range(len(stretch)))
+                for size, chunk in zip(sizes, run_ahead(reads, threads=1), strict=True):
+                    yield chunk
+                    advance(size)
+
+            return self.engine.learn(chunks()), sum(sizes)
+
+    def _log(self, history: History) -> None:
+        epoch, training_loss, loss, speed = history.points[-1]
+        if self.title and (epoch == int(epoch) or len(self.rows) > speed):
+            validation = "" if loss is None else f", validation {loss:.4f}"
+            logger.info(
+                f"{self.title}, epoch {epoch:.3g}: loss {training_loss:.4f}{validation}, {speed:,.0f} rows/s"
+            )
+
+    @property
+    def _everything(self) -> dict[str, object]:
+        return {**weights_of(self.engine.model), **self.engine.optimizer_state}
+
+    def _best_file(self, check: int) -> Path:
+        return self.folder / f"best-{check}"
+
+    def _checkpoint(self, history: History, stopping: EarlyStopping) -> None:
+        note = {"history": dataclasses.asdict(history), "stopping": dataclasses.asdict(stopping)}
+        save_arrays(self.folder / "checkpoint", self._everything, note)
+
+    def _resume(self) -> tuple[History, EarlyStopping]:
+        if not (checkpoint := self.folder / "checkpoint").exists():
+            return History(), EarlyStopping(self.schedule.patience)
+        note = read_note(checkpoint)
+        load_arrays(checkpoint, self._everything)
+        history = History(**note["history"])
+        logger.info(f"Resuming from the checkpoint at epoch {history.points[-1][0]:.3g}.")
+        return history, EarlyStopping(**note["stopping"])
+
+    def _delete_stale(self, history: History) -> None:
+        needed = {self._best_file(history.best_check)}
+        if (checkpoint := self.folder / "checkpoint").exists():
+            needed.add(self._best_file(read_note(checkpoint)["history"]["best_check"]))
+        for file in set(self.folder.glob("best-*")) - needed:
+            file.unlink()

@@ -1,0 +1,42 @@
+"""An encoder for a warm start: yesterday's, with today's new values added."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tfctr.preprocessing.encoder import FeatureEncoder
+from tfctr.preprocessing.statistics import Statistics
+from tfctr.preprocessing.vocabulary import FIRST_VALUE, select_entries, vocabulary_starts, with_coverage
+from tfctr.schema import Schema, Timestamp, Tokens
+
+
+def extend(
+    old: FeatureEncoder, schema: Schema, statistics: Statistics, max_age: float | None = None
+) -> tuple[FeatureEncoder, np.ndarray]:
+    """The new encoder, and for each of its table rows the old one's row, or -1.
+
+    `schema` has the old features. Bin edges and list lengths stay put, and counts add up.
+    """
+    fitted = dict(old.fitted)
+    for feature in schema.features:
+        if isinstance(feature, Timestamp):
+            hours = {*fitted[feature.name]["hours_of_week"], *statistics.of(feature)["hours_of_week"]}
+            fitted[feature.name] = {**fitted[feature.name], "hours_of_week": sorted(hours)}
+    entries, old_positions = select_entries(schema, statistics, old.entries, max_age)
+    new = FeatureEncoder(schema)
+    new.set_state(fitted, entries, with_coverage(statistics, schema, entries))
+
+    old_starts, new_starts = vocabulary_starts(old.entries, schema), vocabulary_starts(entries, schema)
+    old_rows = np.empty(new.layout.num_rows, np.int64)
+    for index, feature in enumerate(schema.features):
+        for field in new.fields_of[feature.name]:
+            if field.shares:
+                continue
+            ids = np.arange(field.size)
+            if isinstance(feature, Tokens) and not feature.hash_buckets:
+                positions = old_positions[new_starts[index] : new_starts[index + 1]]
+                ids[FIRST_VALUE:] = np.where(positions < 0, -1, positions - old_starts[index] + FIRST_VALUE)
+            old_rows[new.layout.rows(field.name)] = np.where(
+                ids < 0, -1, ids + old.layout.rows(field.name).start
+            )
+    return new, old_rows

@@ -1,0 +1,98 @@
+"""What a run shows on standard error: our messages and progress, and none of TensorFlow's start-up."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+# Markup is off, because messages quote users' text.
+console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+logger = logging.getLogger("tfctr")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        console.print(
+            "Warning: " * warning + record.getMessage(), style="yellow" if warning else None, soft_wrap=True
+        )
+
+
+@contextlib.contextmanager
+def messages_shown() -> Iterator[None]:
+    """Print the "tfctr" logger's messages, unless the program has set up logging of its own."""
+    handler, level = _Handler(), logger.level
+    if not logger.hasHandlers():
+        logger.addHandler(handler)
+        logger.setLevel(level or logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def render_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    table = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    width = console.width if console.is_terminal else 10_000
+    plain = Console(markup=False, highlight=False, emoji=False, color_system=None, width=width)
+    with plain.capture() as capture:
+        plain.print(table)
+    return "\n".join(line.rstrip() for line in capture.get().splitlines())
+
+
+@contextlib.contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """A bar with rows a second, on a terminal. Call the result with each further count of rows."""
+    columns = TextColumn(description), BarColumn(), TextColumn("{task.fields[speed]}"), TimeElapsedColumn()
+    shown = console.is_terminal and logger.isEnabledFor(logging.INFO)
+    with Progress(*columns, console=console, transient=True, disable=not shown, redirect_stdout=False) as bar:
+        task, start, done = bar.add_task("", total=total, speed=""), time.perf_counter(), 0
+
+        def advance(rows: int) -> None:
+            nonlocal done
+            done += rows
+            bar.update(
+                task,
+                completed=done,
+                speed=f"{done:,} rows, {done / (time.perf_counter() - start):,.0f} rows/s",
+            )
+
+        yield advance
+
+
+def start_tensorflow(threads: int | None = None) -> None:
+    """Import TensorFlow and find its devices. What it prints meanwhile is shown only if that fails."""
+    if "tensorflow" in sys.modules:
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Real errors arrive as exceptions.
+    if threads:
+        os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
+    sys.stderr.flush()
+    standard_error = os.dup(2)
+    with tempfile.TemporaryFile() as noise:
+        os.dup2(noise.fileno(), 2)
+        try:
+            import tensorflow as tf
+
+            tf.config.list_physical_devices()
+        except BaseException:
+            noise.seek(0)
+            os.write(standard_error, noise.read())
+            raise
+        finally:
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
+    tf.get_logger().setLevel(logging.ERROR)
