@@ -44,7 +44,7 @@ class GraphEngine:
         self._optimizer = SparseAdam(settings.learning_rate)
         self._optimizer.build(model.trainable_variables)
         self._step = tf.function(self._learn_batch, autograph=False)
-        self._measure = tf.function(self._summed_loss, autograph=False)
+        self._measure = tf.function(lambda arguments: self._summed_loss(*arguments), autograph=False)
 
     @property
     def optimizer_state(self) -> dict[str, Any]:
@@ -67,8 +67,8 @@ class GraphEngine:
             arguments = keras_arguments(chunk, self._task == "ranking")
             batches = tf.data.Dataset.from_tensors(arguments).rebatch(batch_size)
             specs = tf.nest.map_structure(lambda a: tf.TensorSpec([None, *a.shape[1:]], a.dtype), arguments)
-            run = function.get_concrete_function(*specs)
-            loss += sum(float(run(*batch)) for batch in batches)
+            run = function.get_concrete_function(specs)
+            loss += sum(float(run(batch)) for batch in batches)
             rows += len(chunk["ids"])
         return loss / rows
 
@@ -83,9 +83,9 @@ class GraphEngine:
         kind = keras.losses.BinaryCrossentropy if self._task == "binary" else keras.losses.MeanSquaredError
         return kind(reduction="sum")(targets, predictions, weights)
 
-    def _learn_batch(self, *batch: Any) -> tf.Tensor:
+    def _learn_batch(self, arguments: Any) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            loss = self._summed_loss(*batch, training=True)  # type: ignore[misc]
+            loss = self._summed_loss(*arguments, training=True)  # type: ignore[misc]
             mean = loss / self._batch_size  # So a row in a short last batch counts like any other.
         variables = self.model.trainable_variables
         self._optimizer.apply(tape.gradient(mean, variables), variables)
