@@ -2,7 +2,7 @@
 
 from tfctr.explain.embeddings import get_embeddings, set_embeddings
 from tfctr.explain.importance import permutation_importance
-from tfctr.explain.parts import Contributions, can_split, contributions, pair_strengths
+from tfctr.explain.parts import Contributions, can_split, contributions, explain_rows, pair_strengths
 from tfctr.explain.retrieval import Retriever, top_k
 from tfctr.explain.summary import Summary, summarize
 
@@ -12,6 +12,7 @@ __all__ = [
     "Summary",
     "can_split",
     "contributions",
+    "explain_rows",
     "get_embeddings",
     "pair_strengths",
     "permutation_importance",

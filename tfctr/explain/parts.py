@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from tfctr.explain.slicing import Encoded, slices
 from tfctr.layers import Slots, pool_fields
 from tfctr.layers.slots import Tensor
 from tfctr.models import FFM, FM, DeepFM, Linear, Poly2
+from tfctr.preprocessing.encoder import FeatureEncoder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +77,13 @@ def contributions(model: Any, batch: Encoded) -> Contributions:
     [[[0.0, 6.0], [0.0, 0.0]]]
     """
     return Contributions.concatenate(split_slices(model, batch))
+
+
+def explain_rows(model: Any, encoder: FeatureEncoder, rows: Iterable[pa.RecordBatch]) -> Contributions:
+    """Split the scores of rows from `tfctr.data.read`."""
+    no_rows = {"ids": np.empty((0, encoder.layout.num_slots), np.int32)}
+    batches = itertools.chain([no_rows], map(encoder.encode, rows))
+    return Contributions.concatenate(part for batch in batches for part in split_slices(model, batch))
 
 
 def pair_strengths(model: Any, batch: Encoded) -> np.ndarray | None:

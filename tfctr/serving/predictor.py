@@ -12,6 +12,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfctr import data
+from tfctr.explain import Contributions, explain_rows
 from tfctr.serving.columns import as_rows
 from tfctr.serving.folders import PathLike, resolve
 from tfctr.serving.metadata import read_metadata
@@ -58,6 +59,11 @@ class Predictor:
         """One prediction for each row of anything that `tfctr.data.read` takes, in order."""
         batches = data.read(as_rows(source, self.schema), self.schema, labels=False, serving=True)
         return np.concatenate([np.empty(0, np.float32), *map(self.predict_batch, batches)])
+
+    def explain(self, source: Any) -> Contributions:
+        """Each row's score, split into the model's terms. It takes what `predict` takes."""
+        batches = data.read(as_rows(source, self.schema), self.schema, labels=False, serving=True)
+        return explain_rows(self.model, self.encoder, batches)
 
     def predict_batch(self, batch: pa.RecordBatch) -> np.ndarray:
         """The predictions for one batch of `tfctr.data.read`. Training-only columns take their served value."""
