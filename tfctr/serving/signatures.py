@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,14 +55,19 @@ def _signatures(
     def traced(function: Callable[..., Outputs], *specs: tf.TensorSpec) -> Any:
         return tf.function(function, autograph=False).get_concrete_function(*specs)
 
+    def named(columns: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+        # The server checks no shapes, and a vector of one number would be broadcast.
+        pairs = zip(names, columns, strict=True)
+        return {name: x if x.shape.rank == 1 else tf.ensure_shape(x, x.shape) for name, x in pairs}
+
     def predict(batch: Outputs) -> tf.Tensor:
         return plain_predictions(model, batch["ids"]) if plain else score(completed(batch, encoder))
 
     def serving_default(*columns: tf.Tensor) -> Outputs:
-        return {"prediction": predict(encoder(dict(zip(names, columns, strict=True))))}
+        return {"prediction": predict(encoder(named(columns)))}
 
     def rank(*columns: tf.Tensor) -> Outputs:
-        batch, shared = encoder.encode_shared(_of_one_length(dict(zip(names, columns, strict=True))))
+        batch, shared = encoder.encode_shared(_of_one_length(named(columns)))
         return {"prediction": rank_candidates(model, batch, shared, predict)}
 
     def examples(serialized: tf.Tensor) -> Outputs:

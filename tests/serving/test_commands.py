@@ -1,0 +1,66 @@
+import json
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+import typer
+import urllib3
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+import tfctr
+from tests.serving.logs import COLUMNS
+from tfctr.cli.export import export
+from tfctr.cli.request import request
+from tfctr.cli.versions import versions
+from tfctr.errors import InputError
+
+
+def run(command, *arguments):
+    app = typer.Typer()
+    app.command()(command)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "signature", "users"), [([], "serving_default", 2), (["--rank"], "rank", 1)]
+)
+def test_the_printed_body_works(options, signature, users, version, server):
+    body = run(request, version.parent, "--json", *options)
+    assert (json.loads(body)["signature_name"], len(json.loads(body)["inputs"]["user"])) == (signature, users)
+    reply = urllib3.request("POST", f"{server.addresses['rest']}/v1/models/ctr:predict", body=body.encode())
+    assert_allclose(reply.json()["outputs"][0], tfctr.load(version).predict(first_row(body)), atol=1e-5)
+
+
+def first_row(body):
+    return {name: values[:1] for name, values in json.loads(body)["inputs"].items()}
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")
+def test_the_printed_curl_line_works_and_keeps_values_as_text(version, server, tmp_path):
+    frame = pd.DataFrame(COLUMNS | {"user": ["'; touch hacked; '", None, "$(touch hacked)", "<script>"]})
+    frame.to_parquet(tmp_path / "rows.parquet")
+    printed = run(request, version, tmp_path / "rows.parquet", "--rows", 3, "--url", server.addresses["rest"])
+    line = printed.splitlines()[-1] + " --noproxy '*'"
+    reply = json.loads(subprocess.check_output(line, shell=True, cwd=tmp_path))
+    assert_allclose(reply["outputs"], tfctr.load(version).predict(frame)[:3], atol=1e-5)
+    assert server.requests[0][1]["user"].tolist() == ["'; touch hacked; '", "", "$(touch hacked)"]
+
+
+def test_an_unknown_shared_column_is_named(version):
+    with pytest.raises(InputError, match='no column "usr"'):
+        run(request, version, "--shared", "usr")
+
+
+def test_export_label_roll_back_and_prune(version, tmp_path):
+    folder = shutil.copytree(version.parent, tmp_path / "ctr")
+    assert run(export, folder, "--quantize", "int8", "--deploy") == f"{folder / '2'}\n"
+    assert (folder / "compose.yaml").is_file()
+    listing = run(versions, folder, "--rollback", "--label", "small=2", "--keep", 1)
+    assert [[line.split()[0], *line.split()[2:]] for line in listing.splitlines()[1:]] == [
+        ["2", "DeepFM", "int8", "small"],
+        ["3", "DeepFM", "float32"],
+    ]
+    with pytest.raises(InputError, match="NAME=VERSION"):
+        run(versions, folder, "--label", "stable")
