@@ -133,3 +133,10 @@ def test_clipping_that_never_bites_and_loss_scaling_change_no_step(options, dtyp
         for seed in range(2):
             model.train_on_batch(random_batch(size=2, seed=seed), labels(2))
     assert_allclose(models[1].embedding.table.numpy(), models[0].embedding.table.numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("option", ["clipnorm", "global_clipnorm", "clipvalue"])
+def test_clipping_sees_the_sum_of_an_ids_repeats(option):
+    table, optimizer = keras.Variable(np.zeros((2, 1), np.float32)), SparseAdam(**{option: 2.0})
+    optimizer.apply([slices([1] * 4, [[1.0]] * 4)], [table])
+    assert_allclose(optimizer.state_of(table)["momentum"].numpy()[:, 0], [0, 0.2], atol=1e-6)

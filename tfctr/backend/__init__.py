@@ -12,6 +12,7 @@ else:
 
 gather_rows = _backend.gather_rows
 touched_rows = _backend.touched_rows
+row_gradient = _backend.row_gradient
 read_rows = _backend.read_rows
 write_rows = _backend.write_rows
 fused_adam = _backend.fused_adam

@@ -17,6 +17,10 @@ def touched_rows(gradient: Tensor) -> tuple[None, Tensor]:
     return None, gradient
 
 
+def row_gradient(rows: None, values: Tensor, like: Tensor) -> Tensor:
+    return values
+
+
 def read_rows(variable: Any, rows: None) -> Tensor:
     return variable.value
 

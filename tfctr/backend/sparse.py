@@ -48,6 +48,11 @@ def touched_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
     return rows, tf.math.unsorted_segment_sum(gradient.values, positions - 1, tf.size(rows))
 
 
+def row_gradient(rows: Tensor | None, values: Tensor, like: Tensor) -> Tensor:
+    """The reverse of `touched_rows(like)`, with new values."""
+    return values if rows is None else tf.IndexedSlices(values, rows, like.dense_shape)
+
+
 def read_rows(variable: Any, rows: Tensor | None) -> Tensor:
     """Some rows of a variable, or with None all of it."""
     if rows is None:

@@ -12,6 +12,8 @@ from tfctr.errors import InputError
 from tfctr.layers.slots import Batch, Slots, Tensor, unpack
 from tfctr.layout import FeatureLayout
 
+_PIECE = 2**23  # Numbers drawn at a time.
+
 
 @keras.saving.register_keras_serializable("tfctr")
 class FeatureEmbedding(keras.layers.Layer):
@@ -60,16 +62,20 @@ class FeatureEmbedding(keras.layers.Layer):
             raise InputError(f"l2 must be 0 or more, not {l2}.")
         self.table.l2 = float(l2)  # Optimizers see variables, not layers.
 
-    def _initial(self, shape: tuple[int, int], dtype: str) -> np.ndarray:
-        # Filled in place: Keras's initializers hold several copies of the table at once.
-        table = np.zeros(shape, np.float32)
-        if self.init_scale:
-            seed = random.getrandbits(32) if self.seed is None else self.seed  # As set_random_seed expects.
-            np.random.default_rng(seed).standard_normal(dtype=np.float32, out=table)
-            table *= self.init_scale
-            for field in self.layout.fields:
-                table[self.layout.rows(field.name)][: field.reserved] = 0
-        return table.astype(dtype, copy=False)
+    def _initial(self, shape: tuple[int, int], dtype: str) -> Tensor:
+        """Made in pieces, since Keras's initializers hold three copies of the table at once."""
+        if not self.init_scale:
+            return ops.zeros(shape, dtype)
+        seed = random.getrandbits(32) if self.seed is None else self.seed  # As set_random_seed expects.
+        generator = np.random.default_rng(seed)
+        scales = np.full((shape[0], 1), self.init_scale, np.float32)
+        for field in self.layout.fields:
+            scales[self.layout.rows(field.name)][: field.reserved] = 0
+        pieces = [
+            ops.convert_to_tensor(part * generator.standard_normal((len(part), self.dim), np.float32), dtype)
+            for part in np.array_split(scales, max(1, shape[0] * self.dim // _PIECE))
+        ]
+        return ops.concatenate(pieces)
 
     def gather(self, rows: Tensor, scale: Tensor | None = None) -> Tensor:
         """`table[rows] * scale[..., None]`, with zeros for row -1. Every read of the table is made here."""

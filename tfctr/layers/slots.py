@@ -68,9 +68,9 @@ class Slots:
 def unpack(layout: FeatureLayout, batch: Batch) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """A batch's ids, values and fields, with their types and shapes checked."""
     parts = batch if isinstance(batch, Mapping) else {"ids": batch}
-    if parts.get("ids") is None:
-        raise InputError(f'A batch needs the key "ids"; this one has {list(parts)}.')
     ids, values, fields = (_tensor(parts.get(key)) for key in _KEYS)
+    if ids is None:
+        raise InputError(f'A batch needs the key "ids"; this one has {list(parts)}.')
     for key, part in zip(_KEYS, (ids, values, fields), strict=True):
         if part is None:
             continue

@@ -83,6 +83,13 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         for target, values in zip([variable, *state], updated, strict=True):
             backend.write_rows(target, rows, values)
 
+    def _clip_gradients(self, grads: list[Tensor]) -> list[Tensor]:
+        if not (self.clipnorm or self.global_clipnorm or self.clipvalue):
+            return grads
+        # Keras would clip each repeat of an id by itself, or make the gradient dense.
+        rows, values = zip(*map(backend.touched_rows, grads), strict=True)
+        return list(map(backend.row_gradient, rows, super()._clip_gradients(list(values)), grads))
+
     def _fused_step(self, variable: Any, gradient: Tensor, state: list[Any], step: Step) -> bool:
         """Make a dense update by a faster way than `rule`, and say whether there is one."""
         return False
