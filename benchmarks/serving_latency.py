@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import itertools
 import multiprocessing
+import os
 import subprocess
 import tempfile
 import time
@@ -29,6 +30,7 @@ from tfctr.serving.runtime import Session
 Case = tuple[Path, str, list[Columns]]  # a version, a signature, and requests that are sent in turn
 
 _HERE = Path(__file__).parent
+_MODELS = ("DeepFM", "FM", "FFM")
 _ROUNDS = 10
 _REQUESTS = 20  # Sending one request again and again would find every table row in the cache.
 _CANDIDATES = 500
@@ -39,8 +41,9 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def time_cases(cases: Mapping[str, Case], seconds: float) -> dict[str, np.ndarray]:
+def time_cases(cases: Mapping[str, Case], seconds: float, threads: int) -> dict[str, np.ndarray]:
     """Each case's p50 and p99 in milliseconds. The cases take turns, so that they share any noise."""
+    os.environ.update(TF_NUM_INTEROP_THREADS=str(threads), TF_NUM_INTRAOP_THREADS=str(threads))
     sessions = {version: Session(version) for version in {case[0] for case in cases.values()}}
     samples: dict[str, list[float]] = {name: [] for name in cases}
     with contextlib.ExitStack() as stack:
@@ -80,10 +83,10 @@ def latency(folder: Path, rows: int, seconds: float, peer_python: Path) -> None:
     columns = read_columns(log, presets.CRITEO, limit=1000 * _REQUESTS)
     shared = list(columns)[1::2]
     cases: dict[str, Case] = {}
-    for name in ("DeepFM", "FM", "FFM"):
+    for name in _MODELS:
         version = tfctr.export(getattr(tfctr, name)(encoder.layout), encoder, folder / name)
         for count in (1, 100, _CANDIDATES, 1000):
-            cases[f"{name}, {count:,} rows"] = version, "serving_default", requests(columns, count)
+            cases[f"{name}, batch {count}"] = version, "serving_default", requests(columns, count)
         cases[f"{name}, rank"] = version, "rank", requests(columns, _CANDIDATES, shared)
     if peer_python.exists():
         sizes, peer = encoder.layout.sizes, folder / "DeepCTR"
@@ -92,7 +95,7 @@ def latency(folder: Path, rows: int, seconds: float, peer_python: Path) -> None:
         ids = encoder(columns)["ids"].numpy()
         ready = {f"f{i}": ids[:, i : i + 1] for i in range(len(sizes))}
         for count in (1, 100, 1000):
-            cases[f"DeepCTR DeepFM from ids, {count:,} rows"] = (
+            cases[f"DeepCTR DeepFM from ids, batch {count}"] = (
                 peer,
                 "serving_default",
                 requests(ready, count),
@@ -100,15 +103,19 @@ def latency(folder: Path, rows: int, seconds: float, peer_python: Path) -> None:
     else:
         print(f"There is no {peer_python}, so DeepCTR is left out.")
 
-    times = in_fresh_process(time_cases, cases, seconds)
     print(f"{encoder.layout}; rank has {_CANDIDATES} candidates and {len(shared)} shared columns")
+    for threads, title in [(0, "All cores for a request (the default)"), (1, "One core for a request")]:
+        print(f"\n{title}")
+        print_times(in_fresh_process(time_cases, cases, seconds, threads))
+
+
+def print_times(times: Mapping[str, np.ndarray]) -> None:
     for name, (median, tail) in times.items():
         print(f"{name:38} p50 {median:7.3f} ms   p99 {tail:7.3f} ms")
-    if peer_python.exists():
-        ratio = times["DeepFM, 1 rows"][0] / times["DeepCTR DeepFM from ids, 1 rows"][0]
-        print(f"One row: DeepFM takes {ratio:.2f} of DeepCTR's time")
-    for name in ("DeepFM", "FM", "FFM"):
-        ratio = times[f"{name}, {_CANDIDATES} rows"][0] / times[f"{name}, rank"][0]
+    if (peer := times.get("DeepCTR DeepFM from ids, batch 1")) is not None:
+        print(f"One row: DeepFM takes {times['DeepFM, batch 1'][0] / peer[0]:.2f} of DeepCTR's time")
+    for name in _MODELS:
+        ratio = times[f"{name}, batch {_CANDIDATES}"][0] / times[f"{name}, rank"][0]
         print(f"{name}: rank is {ratio:.2f} times as fast as full rows")
 
 
@@ -153,7 +160,7 @@ def large_vocabulary(folder: Path, entries: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["latency", "quantization", "vocabulary"])
-    parser.add_argument("--seconds", type=float, default=2.0, help="spent timing each case")
+    parser.add_argument("--seconds", type=float, default=1.5, help="spent timing each case")
     parser.add_argument("--rows", type=int, default=400_000, help="in the log that the encoder learns from")
     parser.add_argument("--table-rows", type=int, default=5_000_000, help="in the quantized table")
     parser.add_argument("--entries", type=int, default=10_000_000, help="in the large vocabulary")

@@ -1,4 +1,4 @@
-"""Export DeepCTR's DeepFM, which takes ready-made ids: deepctr_export.py FOLDER SIZE... (one size a field)."""
+"""Export DeepCTR's DeepFM, which takes ready-made ids: deepctr_export.py FOLDER FIELD_SIZE..."""
 
 import sys
 import types

@@ -133,7 +133,8 @@ def test_the_client_follows_the_server_to_a_version_with_more_features(
 def test_the_rest_client_does_not_import_tensorflow(server, expected):
     code = (
         "import json, sys; from tfctr.serving import Client, versions\n"
-        "print(Client(sys.argv[1], 'ctr').predict(json.loads(sys.argv[2]))[0]); assert 'tensorflow' not in sys.modules"
+        "print(Client(sys.argv[1], 'ctr').predict(json.loads(sys.argv[2]))[0])\n"
+        "assert 'tensorflow' not in sys.modules"
     )
     command = [sys.executable, "-c", code, server.addresses["rest"], json.dumps(COLUMNS)]
     assert float(subprocess.check_output(command)) == pytest.approx(expected[0], abs=1e-5)

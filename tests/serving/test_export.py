@@ -10,17 +10,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import roc_auc_score
 
 import tfctr
 from tests.serving import logs
 from tests.serving.logs import COLUMNS, keras_predictions
+from tests.serving.test_versions import listing
 from tfctr.errors import GateError, InputError, TfctrError
 from tfctr.serving import exporter
 from tfctr.serving.metadata import assets_path, read_metadata
 
 
 def stored_shapes(version):
-    return {key: shape for key, shape in tf.train.list_variables(str(version / "variables" / "variables"))}
+    return dict(tf.train.list_variables(str(version / "variables" / "variables")))
 
 
 @keras.saving.register_keras_serializable("tests")
@@ -196,7 +198,7 @@ def test_a_full_disk_leaves_no_version(small_encoder, tmp_path, monkeypatch):
     monkeypatch.setattr(exporter, "write_warmup", no_space)
     with pytest.raises(TfctrError, match="No space left"):
         tfctr.export(tfctr.Linear(small_encoder.layout), small_encoder, tmp_path)
-    assert os.listdir(tmp_path) == []
+    assert listing(tmp_path) == []
 
 
 def test_bad_arguments_are_refused_before_anything_is_written(small_encoder, version, tmp_path):
@@ -212,7 +214,7 @@ def test_bad_arguments_are_refused_before_anything_is_written(small_encoder, ver
     ]:
         with pytest.raises(InputError, match=cause):
             tfctr.export(*arguments, **options)
-    assert os.listdir(tmp_path) == ["file"]
+    assert listing(tmp_path) == ["file"]
 
 
 class Through(keras.layers.Layer):
@@ -243,7 +245,7 @@ def test_a_version_that_fails_in_the_runtime_is_never_published(function, cause,
     )
     with pytest.raises(GateError, match=cause):
         tfctr.export(model, small_encoder, tmp_path)
-    assert os.listdir(tmp_path) == []
+    assert listing(tmp_path) == []
 
 
 def test_a_layer_compiled_with_xla_is_exported_without(small_encoder, tmp_path):
@@ -264,7 +266,9 @@ import tfctr
 from tests.serving.stand_in import StandIn
 flags = dict(argument[2:].split("=") for argument in sys.argv[1:])
 pathlib.Path({marker!r}).write_text(flags["port"])
-StandIn(pathlib.Path(flags["model_base_path"], "1"), flags["model_name"], "unix:" + flags["grpc_socket_path"]), time.sleep(60)
+version = pathlib.Path(flags["model_base_path"], "1")
+server = StandIn(version, flags["model_name"], "unix:" + flags["grpc_socket_path"])
+time.sleep(60)
 """
 
 
@@ -322,6 +326,22 @@ def test_quantized_tables_are_small_close_and_the_same_everywhere(
     assert_allclose(found, keras_predictions(restored, small_encoder), atol=1e-6)
 
 
+def test_int8_costs_under_a_thousandth_of_auc_on_criteo(real_data, tmp_path):
+    schema, test = tfctr.data.presets.CRITEO, real_data / "criteo" / "test.tsv"
+    rows = tfctr.data.read(real_data / "criteo" / "train.tsv", schema)
+    encoder = logs.fitted(schema, rows)
+    model = tfctr.FM(encoder.layout, 16, seed=0)
+    model.compile(tfctr.optimizers.SparseAdam(0.003), "binary_crossentropy")
+    model.fit(encoder.dataset(rows, 512), verbose=0, shuffle=False)
+    tfctr.export(model, encoder, tmp_path, quantize="int8", validate=False)
+    held_out = tfctr.data.read(test, schema)
+    labels = np.concatenate([batch[tfctr.data.LABEL] for batch in held_out])
+    full = roc_auc_score(labels, np.concatenate([model(encoder.encode(batch))[:, 0] for batch in held_out]))
+    small = roc_auc_score(labels, tfctr.load(tmp_path).predict(test))
+    assert full > 0.7
+    assert abs(full - small) < 0.001
+
+
 def test_a_table_beyond_the_range_of_float16_is_stored_in_full(small_encoder, tmp_path):
     model = tfctr.Linear(small_encoder.layout, activation=None)
     model.linear_embedding.table.assign(np.full(model.linear_embedding.table.shape, 1e5))
@@ -336,6 +356,6 @@ def test_extra_files_travel_with_a_version_and_old_versions_are_pruned(small_enc
         model, small_encoder, tmp_path / "ctr", validate=False, extra_files=files, metadata={"rows": 5}
     )
     exporter.export_again(tmp_path / "ctr", validate=False, keep=1)
-    assert os.listdir(tmp_path / "ctr") == ["2"]
+    assert listing(tmp_path / "ctr") == ["2"]
     assert (assets_path(tmp_path / "ctr") / "report.html").read_text() == "hello"
     assert read_metadata(tmp_path / "ctr")["rows"] == 5

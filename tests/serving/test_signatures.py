@@ -104,7 +104,8 @@ def test_working_on_shared_fields_once_changes_no_score(build, slots):
         shared, shape = np.array(shared_fields)[layout.slot_fields], (6, layout.num_slots)
         batch = {"ids": random.integers(-1, 5, shape, np.int32), "values": random.random(shape, np.float32)}
         batch = {key: tf.constant(np.where(shared, x[:1], x)) for key, x in batch.items()}
-        assert_close(rank_candidates(model, batch, tf.constant(shared), predict=None), model(batch)[:, 0])
+        for given in (batch, {"ids": tf.abs(batch["ids"])}):  # Without values there is no padding.
+            assert_close(rank_candidates(model, given, tf.constant(shared), predict=None), model(given)[:, 0])
 
 
 def test_no_shape_of_request_brings_the_runtime_down(runtime, version):
@@ -186,6 +187,7 @@ def test_examples_that_deepctr_wrote_parse_as_tensorflow_parses_them(real_data):
     ("build", "task"),
     [
         (tfctr.Linear, "regression"),
+        (lambda layout, **options: tfctr.DeepFM(layout, 2, (3,), head="concat", **options), "regression"),
         (lambda layout, **options: tfctr.Poly2(layout, 64, **options), "binary"),
         (lambda layout, **options: tfctr.FM(layout, 2, order=3, **options), "ranking"),
         (lambda layout, **options: tfctr.FFM(layout, 2, normalize=True, **options), "binary"),
@@ -203,12 +205,16 @@ def test_every_model_and_task_is_served_and_restored(build, task, runtime, tmp_p
     assert_close(scores[:, -1], expected)
     assert_close(runtime.run("rank", logs.served(encoder))["prediction"], expected)
     assert_close(keras_predictions(*tfctr.restore(tmp_path)), expected)
+    predictor, padded = tfctr.load(tmp_path), {"ids": np.array([[2, -1, 99]], np.int32)}
+    assert_close(predictor.predict(COLUMNS), expected)
+    assert_close(predictor.score(padded), model(padded)[:, 0])
 
 
-def test_libffm_rows_are_served(runtime, tmp_path):
+@pytest.mark.parametrize("build", [tfctr.FM, tfctr.FFM, lambda layout: tfctr.DeepFM(layout, 2, (3,))])
+def test_libffm_rows_are_served(build, runtime, tmp_path):
     lines = ["0:1:1 1:5:0.5", "0:2:1 2:7:2 1:5:1", "", "0:99:1 9:1:1"]
     encoder = logs.fitted(tfctr.Schema(features=[tfctr.SparseRow()]), {"features": lines[:2]})
-    model = logs.randomized(tfctr.FFM(encoder.layout))
+    model = logs.randomized(build(encoder.layout))
     runtime.load(tfctr.export(model, encoder, tmp_path))
     expected = keras_predictions(model, encoder, {"features": lines})
     assert_close(runtime.run("serving_default", {"features": lines})["prediction"], expected)

@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 import sys
@@ -18,6 +17,10 @@ def publish(directory, model):
         (staged / "assets.extra").mkdir()
         write_metadata(staged / "assets.extra", {"export_id": model})
         return versions.publish(staged)
+
+
+def listing(directory):
+    return sorted(path.name for path in directory.iterdir())
 
 
 def held(directory):
@@ -61,7 +64,7 @@ def test_runs_that_publish_at_once_get_different_versions(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         published = list(pool.map(lambda run: publish(tmp_path, str(run)), range(24)))
     assert held(tmp_path) == {int(version.name): str(run) for run, version in enumerate(published)}
-    assert sorted(map(int, os.listdir(tmp_path))) == list(range(1, 25))
+    assert sorted(map(int, listing(tmp_path))) == list(range(1, 25))
 
 
 def test_a_killed_run_leaves_no_version_and_is_cleaned_up_but_a_live_one_is_not(folder):
@@ -77,7 +80,7 @@ def test_a_killed_run_leaves_no_version_and_is_cleaned_up_but_a_live_one_is_not(
         run.kill()
     assert "".join(held(folder).values()) == "abcd"
     publish(folder, "e")
-    assert sorted(os.listdir(folder)) == ["1", "2", "3", "4", "5"]
+    assert listing(folder) == ["1", "2", "3", "4", "5"]
 
 
 def test_each_rollback_goes_one_model_further_back_and_deletes_nothing(folder):

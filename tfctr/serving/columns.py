@@ -36,7 +36,7 @@ def read_columns(source: Any, schema: Schema, limit: int | None = None) -> dict[
         if limit is not None and rows >= limit:
             break
     names = [feature.name for feature in schema.served_features]
-    return {name: np.concatenate([part[name] for part in parts] or [[]])[:limit] for name in names}
+    return {name: np.concatenate([part[name] for part in parts] or [np.empty(0)])[:limit] for name in names}
 
 
 def as_rows(source: Any, schema: Schema) -> Any:

@@ -76,8 +76,8 @@ def deploy(directory: PathLike, labels: Mapping[str, int | None] | None = None) 
         for label in current:
             if merged.get(label, newest) not in (newest, *current.values()):
                 raise InputError(
-                    f'A running server refuses to move "{label}" to version {merged[label]}, which it has not '
-                    f"loaded. First give that version a new label, such as next={merged[label]}, and let it load."
+                    f'A running server refuses to move "{label}" to version {merged[label]}, which it has '
+                    "not loaded. First give that version a new label, and let the server load it."
                 )
         files = {
             LABELS_FILE: json.dumps({"format_version": FORMAT_VERSION, "name": name, "labels": merged}),

@@ -17,7 +17,8 @@ from tfctr.schema import Categorical, Feature, MultiValued, Numeric, SparseRow, 
 _DESCRIPTORS = text_format.Parse(
     """file { name: "tfctr_example.proto"
       message_type { name: "Bytes" field { name: "values" number: 1 type: TYPE_BYTES label: LABEL_REPEATED } }
-      message_type { name: "Floats" field { name: "values" number: 1 type: TYPE_FLOAT label: LABEL_REPEATED } }
+      message_type { name: "Floats"
+        field { name: "values" number: 1 type: TYPE_FLOAT label: LABEL_REPEATED } }
       message_type { name: "Ints" field { name: "values" number: 1 type: TYPE_INT64 label: LABEL_REPEATED } }
       message_type { name: "Parts"
         field { name: "first" number: 1 type: TYPE_BYTES label: LABEL_OPTIONAL }

@@ -66,7 +66,7 @@ class Predictor:
         return explain_rows(self.model, self.encoder, batches)
 
     def predict_batch(self, batch: pa.RecordBatch) -> np.ndarray:
-        """The predictions for one batch of `tfctr.data.read`. Training-only columns take their served value."""
+        """The predictions for one batch of `tfctr.data.read`. Training-only columns are ignored."""
         served = [name for name in batch.schema.names if name not in self.schema.training_only]
         return self.score(self.encoder.encode(batch.select(served)))
 

@@ -21,7 +21,7 @@ class _Side(NamedTuple):
 def rank_candidates(
     model: keras.Model, batch: Mapping[str, tf.Tensor], shared: tf.Tensor, predict: Callable[..., tf.Tensor]
 ) -> tf.Tensor:
-    """What `predict(batch)` gives, `[candidates]`. `shared` marks the slots that are the same in every row."""
+    """What `predict(batch)` gives, `[candidates]`. `shared` marks the slots that all rows share."""
     # A subclass may score in its own way, so the types must match exactly.
     if type(model) is FM and model.order == 2:
         scorer: Callable[..., tf.Tensor] = _fm

@@ -60,11 +60,11 @@ def embeddings(model: keras.Model) -> list[FeatureEmbedding]:
 @contextlib.contextmanager
 def gathering_by(layer: FeatureEmbedding, gather: Callable[..., tf.Tensor]) -> Iterator[None]:
     """For a while, the layer reads its table through `gather`."""
-    vars(layer)["gather"] = gather
+    layer.__dict__["gather"] = gather
     try:
         yield
     finally:
-        del vars(layer)["gather"]
+        del layer.__dict__["gather"]
 
 
 def use_float32(model: keras.Model) -> dict[keras.Layer, keras.DTypePolicy]:
