@@ -119,7 +119,11 @@ class Settings:
     )
     negatives: int = _option("Data", _COUNT, "Negatives to sample for each positive.", 4)
 
-    model: str | None = _option("Model", _choice(*MODELS), "The kind of model. Default: deepfm.")
+    model: str | None = _option(
+        "Model",
+        _choice(*MODELS),
+        "The kind of model. Default: deepfm, or on a small log ffm if that validates as well.",
+    )
     embedding_dim: int | None = _option("Model", _COUNT, "Factors for each id (and field, in FFM).")
     order: int | None = _option("Model", _whole(2), "FM's highest order of interaction. Default: 2.")
     hidden_units: Sequence[int] | None = _option("Model", _UNITS, "DeepFM's layer widths.")
@@ -139,8 +143,13 @@ class Settings:
     linear_l2: float | None = _option(
         "Training", _PENALTY, "The penalty for first-order weights, if not --l2."
     )
+    l2_scaling: str | None = _option(
+        "Training", _choice("uniform", "frequency"), "Whether --l2 grows with the root of an id's frequency."
+    )
     early_stopping: bool = _option("Training", FLAG, "Stop once validation no longer improves.", True)
-    search: bool = _option("Training", FLAG, "On a small log, search briefly for the penalties.", True)
+    search: bool = _option(
+        "Training", FLAG, "On a small log, search briefly for the model and its penalties.", True
+    )
     refit: bool = _option("Training", FLAG, "Learn from the validation share too, at the end.", True)
     solver: str | None = _option("Training", _choice("fused", "graph"), "Fused where it applies, on a CPU.")
     precision: str | None = _option(

@@ -17,6 +17,8 @@ def train_and_print(data: Any, settings: Settings, json: bool) -> None:
     from tfctr.pipeline.runner import run
 
     result = run(data, settings)
+    if result.version is None:
+        return
     if json:
         print_json(
             {**result.metrics, "scores": result.scores, "version": result.version, "report": result.report}

@@ -86,8 +86,7 @@ class Store:
 
         A `resumable` build finds what an interrupted one left in its folder.
         """
-        text = json.dumps([FORMAT_VERSION, importlib.metadata.version("tfctr"), inputs], sort_keys=True)
-        path = self.folder / f"{component}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        path = self._path(component, inputs)
         self._used.add(path.name)
         with self.timed(component, cached := path.exists()):
             if cached:
@@ -96,6 +95,13 @@ class Store:
             else:
                 self._build(path, build, resumable)
         return Artifact(path)
+
+    def has(self, component: str, inputs: Any) -> bool:
+        return self._path(component, inputs).exists()
+
+    def _path(self, component: str, inputs: Any) -> Path:
+        text = json.dumps([FORMAT_VERSION, importlib.metadata.version("tfctr"), inputs], sort_keys=True)
+        return self.folder / f"{component}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
     def _build(self, path: Path, build: Callable[[Path], dict[str, Any]], resumable: bool) -> None:
         partial, component = path.with_suffix(".partial"), path.name.partition("-")[0]

@@ -13,7 +13,7 @@ from tfctr.pipeline.job import Job, Result
 from tfctr.pipeline.pusher import pusher
 from tfctr.pipeline.report import Run, write_report
 from tfctr.pipeline.statistics_gen import statistics_gen
-from tfctr.pipeline.trainer import trainer
+from tfctr.pipeline.trainer import Trained, trainer
 from tfctr.pipeline.training import warm_start
 from tfctr.pipeline.transform import Transformed, transform
 from tfctr.preprocessing.statistics import Statistics
@@ -45,13 +45,25 @@ def run_components(job: Job) -> Result:
         warm_start.check_schema(job.schema, job.start)
         settings = warm_start.inherit(settings, job.start)
     examples, data, warnings = prepare(job)
-    trained = trainer(store, data, settings, job.start, refits(job))
+    trained = trainer(store, data, settings, job.start, refits(job), job.cluster)
+    try:
+        if trained is None:
+            store.clean()
+            return Result(None, job.schema, settings)
+        return _judge_and_publish(job, examples, data, trained, warnings)
+    finally:
+        job.cluster.share(None)  # A worker that left early would take the chief down with it.
+
+
+def _judge_and_publish(
+    job: Job, examples: Examples, data: Transformed, trained: Trained, warnings: list[str]
+) -> Result:
+    store, settings = job.store, job.settings
     with store.timed("Evaluator"):
         evaluation = evaluator(examples, data, trained, job.published, _test_is_unseen(job))
         scores = {name: scoring.measure(job.schema.task, rows) for name, rows in evaluation.scored.items()}
-    for warning in evaluation.warnings + [
-        f"Forced past the gate. {r}" for r in evaluation.refusals if settings.force
-    ]:
+    forced = [f"Forced past the gate. {reason}" for reason in evaluation.refusals if settings.force]
+    for warning in evaluation.warnings + forced:
         logger.warning(warning)
 
     version, refusals = None, evaluation.refusals

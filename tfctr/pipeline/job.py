@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfctr.pipeline.artifacts import Store, Timing
+from tfctr.pipeline.cluster import Cluster
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.sources import Source
 from tfctr.schema import Schema
@@ -16,7 +17,7 @@ from tfctr.settings import Settings
 class Result:
     """What a run made. `scores` has the measures on each of "validation", "held out" and "test"."""
 
-    version: Path
+    version: Path | None  # None on a worker other than the chief
     schema: Schema
     settings: Settings  # with every choice that the run made
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -40,3 +41,4 @@ class Job:
     published: Published | None  # the newest version in the output folder
     start: Published | None  # the model to continue from
     store: Store
+    cluster: Cluster

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import pyarrow as pa
 from tfctr import terminal
 from tfctr.errors import InputError
 from tfctr.pipeline.artifacts import Store
+from tfctr.pipeline.cluster import find_cluster, worker_number
 from tfctr.pipeline.job import Job, Result
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.schema_gen import schema_gen, schema_table
@@ -37,6 +39,8 @@ def run(data: Any, settings: Settings) -> Result:
             f"--output must be a model folder, which holds versions. {settings.output} is not one."
         )
     with terminal.messages_shown():
+        if settings.distribute and (worker := worker_number()):
+            settings = dataclasses.replace(settings, workdir=str(settings.work_folder / f"worker-{worker}"))
         store = Store(settings.work_folder)
         with store.locked():
             job = open_job(data, settings, store)
@@ -77,4 +81,4 @@ def open_job(data: Any, settings: Settings, store: Store) -> Job:
     if settings.threads:
         pa.set_cpu_count(settings.threads)
     terminal.start_tensorflow(settings.threads)
-    return Job(settings, found.schema, sources, published, start, store)
+    return Job(settings, found.schema, sources, published, start, store, find_cluster(settings.distribute))

@@ -56,6 +56,7 @@ def fit(
     training = _source((x, y, sample_weight) if y is not None else x, logistic, random)
     validation = None if validation_data is None else _source(validation_data, logistic, None)
     history, stopping, best = keras.callbacks.History(), EarlyStopping(patience), None
+    history.set_model(model)
     history.on_train_begin()
     for epoch in range(epochs):
         logs = {"loss": solver.learn(training())}

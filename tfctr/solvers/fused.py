@@ -17,7 +17,7 @@ from tfctr.solvers.memory import use_huge_pages, writable
 
 Chunk = Mapping[str, np.ndarray]
 LEARNING_RATE = 0.05
-FIRST_SQUARES = (1.0, 1.0)
+FIRST_SQUARES = (1.0, 0.3)  # AdaGrad's accumulators, for a weight and for factors
 _ROWS_A_THREAD = 20_000  # Fewer are not worth a thread, and one thread repeats exactly.
 
 
@@ -30,10 +30,18 @@ def available_cpus() -> int:
 
 
 class FusedSolver:
-    """AdaGrad a row at a time, with one accumulator for all of an id's factors."""
+    """AdaGrad a row at a time, with one accumulator for all of an id's factors.
+
+    With `l2_by_frequency`, an id's factors have the penalty `l2 * sqrt(p)`, where a share p of the rows hold it.
+    """
 
     def __init__(
-        self, model: Any, logistic: bool, learning_rate: float = LEARNING_RATE, threads: int | None = None
+        self,
+        model: Any,
+        logistic: bool,
+        learning_rate: float = LEARNING_RATE,
+        threads: int | None = None,
+        l2_by_frequency: bool = False,
     ) -> None:
         if not applies_to(model):
             raise InputError(
@@ -41,6 +49,7 @@ class FusedSolver:
                 "Use model.fit."
             )
         self.model, self.logistic, self.learning_rate = model, logistic, learning_rate
+        self.l2_by_frequency = l2_by_frequency
         self.threads = threads or available_cpus()
         self.state = np.zeros((model.layout.num_rows, 4), np.float32)
         self.state[:, WEIGHT_SQUARES], self.state[:, FACTOR_SQUARES] = FIRST_SQUARES
@@ -68,7 +77,12 @@ class FusedSolver:
     def _pass_over(self, chunks: Iterable[Chunk], rate: float) -> float:
         model, loss, rows = self.model, 0.0, 0
         numbers = rate, rate * model.has_linear, model.l2, model.linear_l2, *model.calibration.numpy()
-        step = Step(*np.array(numbers, np.float32), self.logistic, getattr(model, "normalize", False))
+        step = Step(
+            *np.array(numbers, np.float32),
+            self.logistic,
+            getattr(model, "normalize", False),
+            self.l2_by_frequency,
+        )
         with contextlib.ExitStack() as stack:
             table = np.empty(0, np.float32)
             if model.embedding is not None:

@@ -27,6 +27,7 @@ class Step(NamedTuple):
     shift: np.float32
     logistic: bool
     normalize: bool
+    l2_by_frequency: bool
 
 
 @functools.cache
@@ -116,11 +117,11 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                 # A row takes the whole table's L2 for all the examples that do not touch it. The penalty
                 # is applied implicitly, so that a rare row shrinks towards zero and never past it.
                 state[row, TOUCHES] += f32(1)
-                share = f32(2) * rows_so_far / state[row, TOUCHES]
+                share = rows_so_far / state[row, TOUCHES]
                 state[row, WEIGHT_SQUARES] += (error * x) ** 2
                 rate = step.linear_rate / np.sqrt(state[row, WEIGHT_SQUARES])
                 state[row, WEIGHT] = (state[row, WEIGHT] - rate * error * x) / (
-                    f32(1) + rate * share * step.linear_l2
+                    f32(1) + rate * f32(2) * share * step.linear_l2
                 )
                 if width == 0:
                     continue
@@ -132,7 +133,8 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                     store(slope, j, width - j, gradient)
                 state[row, FACTOR_SQUARES] += total(squares) / f32(width)
                 rate = step.rate / np.sqrt(state[row, FACTOR_SQUARES])
-                keep = f32(1) / (f32(1) + rate * share * step.l2)
+                share = np.sqrt(share) if step.l2_by_frequency else share
+                keep = f32(1) / (f32(1) + rate * f32(2) * share * step.l2)
                 for j in range(0, width, WIDTH):
                     moved = load(table, start + j, width - j) - load(slope, j, width - j) * rate
                     store(table, start + j, width - j, moved * keep)

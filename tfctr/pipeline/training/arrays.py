@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+
+from tfctr.serving.staging import flush
 
 Arrays = Mapping[str, Any]  # NumPy arrays or Keras variables
 
@@ -18,14 +19,17 @@ def weights_of(model: keras.Model) -> dict[str, keras.Variable]:
     return {f"weight_{index}": weight for index, weight in enumerate(model.weights)}
 
 
-def save_arrays(path: Path, arrays: Arrays, note: Any = None) -> None:
+def save_arrays(
+    path: Path, arrays: Arrays, note: Any = None, flush_with: Sequence[Path] | None = None
+) -> None:
+    """With `flush_with`, the file appears only once it and those files would outlast a power cut."""
     partial = path.with_suffix(".partial")
     with partial.open("wb") as file:
         file.write(json.dumps({"names": list(arrays), "note": note}).encode() + b"\n")
         for array in arrays.values():
             np.save(file, array if isinstance(array, np.ndarray) else np.asarray(array.value.read_value()))
-        file.flush()
-        os.fsync(file.fileno())
+    if flush_with is not None:
+        flush(partial, *flush_with)
     partial.replace(path)
 
 

@@ -31,13 +31,16 @@ def build_model(settings: Settings, layout: FeatureLayout, task: str, training: 
     )
 
 
+def row_width(settings: Settings, layout: FeatureLayout) -> int:
+    """The numbers that the model keeps for each id."""
+    vectors = {"ffm": layout.num_fields, "fm": (settings.order or 2) - 1, "deepfm": 1}
+    return 1 + vectors.get(str(settings.model), 0) * (settings.embedding_dim or 0)
+
+
 def memory_needed(settings: Settings, layout: FeatureLayout) -> int:
     """Bytes at the peak: the tables, Adam's two moments or the fused solver's state, and one copy to save."""
-    factors = {"ffm": layout.num_fields, "fm": (settings.order or 2) - 1, "deepfm": 1}.get(
-        str(settings.model), 0
-    )
-    row = 1 + factors * (settings.embedding_dim or 0)
-    return 4 * layout.num_rows * (2 * row + 4 if settings.solver == "fused" else 4 * row + 2)
+    width = row_width(settings, layout)
+    return 4 * layout.num_rows * (2 * width + 4 if settings.solver == "fused" else 4 * width + 2)
 
 
 def check_memory(settings: Settings, layout: FeatureLayout) -> None:

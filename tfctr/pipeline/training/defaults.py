@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,14 @@ from tfctr.errors import InputError
 from tfctr.layout import FeatureLayout
 from tfctr.settings import Settings
 
-SMALL_LOG = 300_000  # Up to this many rows an epoch takes about a second, and quality is all that counts.
+SMALL_LOG = 300_000  # Up to this many rows an epoch takes seconds, and quality is all that counts.
+ONE_THREAD = 100_000
+_MOST_FFM_FIELDS = 64
+
 # A penalty is strength / rows: a Gaussian prior on each weight, which more rows outweigh.
-LINEAR_STRENGTH = 4.0
-FACTOR_STRENGTH = {"fm": 16.0, "deepfm": 16.0, "ffm": 8.0, "poly2": 16.0, "linear": LINEAR_STRENGTH}
+_LINEAR_STRENGTH = 4.0
+_FACTOR_STRENGTH = {"fm": 8.0, "deepfm": 32.0, "ffm": 4.0, "poly2": 16.0, "linear": _LINEAR_STRENGTH}
+_TYPICAL_COUNT = 50  # A penalty that scales with frequency has that strength for an id seen this often.
 
 
 def numeric_encoding(rows: int) -> str:
@@ -22,34 +27,51 @@ def numeric_encoding(rows: int) -> str:
     return "piecewise" if rows <= SMALL_LOG else "quantile"
 
 
-def fused_applies(settings: Settings, task: str) -> bool:
-    return settings.model in ("linear", "fm", "ffm") and settings.order == 2 and task != "ranking"
+def candidate_models(given: Settings, task: str, layout: FeatureLayout, accelerated: bool) -> list[str]:
+    """The models that a search tries, the one to beat first. With few rows, FFM often beats a network."""
+    for_network = (
+        given.hidden_units is not None or given.head or given.dropout or given.batch_size or given.precision
+    )
+    ffm_fits = task != "ranking" and given.solver != "graph" and layout.num_fields <= _MOST_FFM_FIELDS
+    if given.model or for_network or accelerated or not ffm_fits:
+        return [given.model or "deepfm"]
+    return ["ffm"] if given.solver == "fused" else ["ffm", "deepfm"]
 
 
-def resolve(settings: Settings, task: str, layout: FeatureLayout, rows: int, accelerated: bool) -> Settings:
-    """`rows` counts those of earlier runs too. `accelerated` means a GPU, or more than one worker."""
-    shape = {
-        "model": settings.model or "deepfm",
-        "order": settings.order or 2,
-        "head": settings.head or "sum",
-    }
-    settings = dataclasses.replace(settings, **shape)  # type: ignore[arg-type]
-    if settings.solver == "fused" and not fused_applies(settings, task):
+def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accelerated: bool) -> Settings:
+    """`accelerated` means a GPU, or more than one worker."""
+    model, order, small = given.model or "deepfm", given.order or 2, rows <= SMALL_LOG
+    fused_applies = model in ("linear", "fm", "ffm") and order == 2 and task != "ranking"
+    if given.solver == "fused" and not fused_applies:
         raise InputError("--solver fused trains linear, ffm and fm of order 2, for clicks or regression.")
-    solver = settings.solver or ("fused" if fused_applies(settings, task) and not accelerated else "graph")
-    small = rows <= SMALL_LOG
+    fused = given.solver == "fused" or (given.solver is None and fused_applies and not accelerated)
+    scaling = given.l2_scaling or ("frequency" if fused and given.l2 is None else "uniform")
+    if scaling == "frequency" and not fused:
+        raise InputError("--l2-scaling frequency needs the fused solver.")
     chosen: dict[str, Any] = {
-        "solver": solver,
-        "embedding_dim": 4 if settings.model == "ffm" and layout.num_fields > 4 else 16,
+        "model": model,
+        "order": order,
+        "head": "sum",
+        "solver": "fused" if fused else "graph",
+        "embedding_dim": _embedding_dim(model, layout, small),
         "hidden_units": (128, 64) if small else (400, 400, 400),
         "epochs": 100 if small else 20,
-        "batch_size": int(np.clip(2 ** round(np.log2(max(rows, 1) / 200)), 32, 4096)),
-        "learning_rate": 0.05 if solver == "fused" else 0.001 if settings.model == "deepfm" else 0.005,
-        "l2": FACTOR_STRENGTH[str(settings.model)] / rows,
-        "linear_l2": LINEAR_STRENGTH / rows if settings.l2 is None else settings.l2,
+        "batch_size": int(np.clip(2 ** round(math.log2(rows / 100)), 32, 4096)),
+        "learning_rate": 0.05 if fused else 0.002 if model == "deepfm" else 0.005,
+        "l2": _FACTOR_STRENGTH[model]
+        / (math.sqrt(rows * _TYPICAL_COUNT) if scaling == "frequency" else rows),
+        "l2_scaling": scaling,
+        "linear_l2": _LINEAR_STRENGTH / rows if given.l2 is None else given.l2,
         "precision": "bfloat16" if not (small or accelerated) and _has_bfloat16() else "float32",
     }
-    return dataclasses.replace(settings, **{k: v for k, v in chosen.items() if getattr(settings, k) is None})
+    return dataclasses.replace(given, **{k: v for k, v in chosen.items() if getattr(given, k) is None})
+
+
+def _embedding_dim(model: str, layout: FeatureLayout, small: bool) -> int:
+    """With a good penalty, spare factors cost only time, which a small log has."""
+    if model == "ffm":
+        return int(np.clip(2 ** round(math.log2(64 / layout.num_fields)), 4, 32))
+    return 64 if model == "fm" and small else 16
 
 
 def _has_bfloat16() -> bool:

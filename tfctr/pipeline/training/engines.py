@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import keras
 import tensorflow as tf
 
+from tfctr.errors import TrainingError
 from tfctr.losses import PairwiseLogistic
 from tfctr.models import CTRModel
 from tfctr.optimizers import SparseAdam
 from tfctr.preprocessing.datasets import keras_arguments
 from tfctr.preprocessing.encoded_rows import Chunk
-from tfctr.settings import Settings
-from tfctr.solvers import FusedSolver
 
 _SCORED_ROWS = 2048
 
@@ -32,26 +31,26 @@ class Engine(Protocol):
     def loss(self, chunks: Iterable[Chunk]) -> float: ...
 
 
-def make_engine(model: CTRModel, settings: Settings, task: str) -> Engine:
-    if settings.solver == "fused":
-        return FusedSolver(model, task == "binary", settings.learning_rate or 0, settings.threads)
-    return GraphEngine(model, settings, task)
+def id_tables(model: CTRModel) -> list[keras.Variable]:
+    """The weights that have a row for each id."""
+    return [layer.table for layer in (model.linear_embedding, model.embedding) if layer is not None]
 
 
 class GraphEngine:
-    def __init__(self, model: CTRModel, settings: Settings, task: str) -> None:
-        self.model, self._task, self._batch_size = model, task, settings.batch_size or 1
-        self._optimizer = SparseAdam(settings.learning_rate)
+    """SparseAdam, on every replica of the strategy in whose scope it is made."""
+
+    def __init__(self, model: CTRModel, task: str, learning_rate: float, batch_size: int) -> None:
+        self.model, self._task, self._batch_size = model, task, batch_size
+        self._strategy = tf.distribute.get_strategy()
+        self._optimizer = SparseAdam(learning_rate)
         self._optimizer.build(model.trainable_variables)
-        self._step = tf.function(self._learn_batch, autograph=False)
-        self._measure = tf.function(lambda arguments: self._summed_loss(*arguments), autograph=False)
+        self._step, self._measure = self._on_replicas(self._learn_batch), self._on_replicas(self._summed_loss)
 
     @property
     def optimizer_state(self) -> dict[str, Any]:
-        tables = [layer.table for layer in (self.model.linear_embedding, self.model.embedding) if layer]
         state = {"steps": self._optimizer._iterations}
         for index, variable in enumerate(self.model.trainable_variables):
-            suffix = "_by_row" * any(variable is table for table in tables)
+            suffix = "_by_row" * any(variable is table for table in id_tables(self.model))
             state |= {f"{name}_{index}{suffix}": v for name, v in self._optimizer.state_of(variable).items()}
         return state
 
@@ -65,27 +64,49 @@ class GraphEngine:
         loss, rows = 0.0, 0
         for chunk in chunks:
             arguments = keras_arguments(chunk, self._task == "ranking")
-            batches = tf.data.Dataset.from_tensors(arguments).rebatch(batch_size)
             specs = tf.nest.map_structure(lambda a: tf.TensorSpec([None, *a.shape[1:]], a.dtype), arguments)
             run = function.get_concrete_function(specs)
-            loss += sum(float(run(batch)) for batch in batches)
+            try:
+                loss += sum(
+                    float(run(b)) for b in tf.data.Dataset.from_tensors(arguments).rebatch(batch_size)
+                )
+            except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
+                cause = error.message.partition("\n")[0]
+                raise TrainingError(
+                    f"Another worker was lost ({cause}). Start all of them again to resume."
+                ) from None
             rows += len(chunk["ids"])
         return loss / rows
 
+    def _on_replicas(self, function: Callable[..., tf.Tensor]) -> Any:
+        """A traced function of a whole batch, of which each replica works on its share. A share may be empty."""
+
+        def own_share(arguments: Any) -> tf.Tensor:
+            context = tf.distribute.get_replica_context()
+            if (count := context.num_replicas_in_sync) > 1:
+                rows, replica = tf.shape(arguments[1])[0], context.replica_id_in_sync_group
+                share = slice(rows * replica // count, rows * (replica + 1) // count)
+                arguments = tf.nest.map_structure(lambda tensor: tensor[share], arguments)
+            return function(*arguments)
+
+        def on_all(arguments: Any) -> tf.Tensor:
+            return self._strategy.reduce("SUM", self._strategy.run(own_share, (arguments,)), axis=None)
+
+        return tf.function(on_all, autograph=False)
+
     def _summed_loss(
-        self, batch: Any, targets: Any, weights: Any = None, training: bool = False
+        self, batch: Any, targets: Any, weights: Any = None, *, training: bool = False
     ) -> tf.Tensor:
         predictions = self.model(batch, training=training)
         if self._task == "ranking":
-            return PairwiseLogistic()(targets, predictions, weights) * tf.cast(
-                tf.shape(targets)[0], tf.float32
-            )
+            rows = tf.cast(tf.shape(targets)[0], tf.float32)
+            return rows * PairwiseLogistic(reduction="sum")(targets, predictions, weights)
         kind = keras.losses.BinaryCrossentropy if self._task == "binary" else keras.losses.MeanSquaredError
         return kind(reduction="sum")(targets, predictions, weights)
 
-    def _learn_batch(self, arguments: Any) -> tf.Tensor:
+    def _learn_batch(self, *arguments: Any) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            loss = self._summed_loss(*arguments, training=True)  # type: ignore[misc]
+            loss = self._summed_loss(*arguments, training=True)
             mean = loss / self._batch_size  # So a row in a short last batch counts like any other.
         variables = self.model.trainable_variables
         self._optimizer.apply(tape.gradient(mean, variables), variables)

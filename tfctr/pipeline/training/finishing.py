@@ -6,6 +6,7 @@ import numpy as np
 
 from tfctr import backend
 from tfctr.models import CTRModel
+from tfctr.pipeline.training.engines import id_tables
 from tfctr.preprocessing.encoded_rows import Chunk
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.schema import SparseRow, Tokens
@@ -14,7 +15,7 @@ from tfctr.schema import SparseRow, Tokens
 def fill_untrained_rows(model: CTRModel, encoder: FeatureEncoder, sample: Chunk) -> None:
     """Give "missing" and "unseen", where training never met them, their field's mean vector."""
     layout = encoder.layout
-    tables = [layer.table for layer in (model.linear_embedding, model.embedding) if layer]
+    tables = id_tables(model)
     for feature in encoder.schema.features:
         # In libffm rows an unseen id is one of many, and adds nothing.
         for field in () if isinstance(feature, SparseRow) else encoder.fields_of[feature.name]:

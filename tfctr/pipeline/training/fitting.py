@@ -2,67 +2,136 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import hashlib
+import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from tfctr.pipeline.cluster import Cluster
+from tfctr.pipeline.training import defaults
 from tfctr.pipeline.training.building import build_model
-from tfctr.pipeline.training.engines import Engine, make_engine
+from tfctr.pipeline.training.engines import Engine, GraphEngine
 from tfctr.pipeline.training.loop import History, Loop, Schedule
 from tfctr.pipeline.training.warm_start import WarmStart
 from tfctr.pipeline.transform import Transformed
 from tfctr.preprocessing.encoded_rows import Chunk, EncodedRows
 from tfctr.settings import Settings
+from tfctr.solvers import FusedSolver
 
 _MOST_ROWS_A_CHECK = 5_000_000
+_EPOCHS_WITHOUT_VALIDATION = 5  # for a log too short to spare any
+
+
+@dataclass(frozen=True)
+class Fit:
+    settings: Settings
+    engine: Engine  # whose model has the best weights
+    history: History
 
 
 @dataclass
 class Fitter:
-    """Fits models with any settings to one run's rows."""
+    """Fits models with any settings to one run's rows. `rows` counts those of earlier runs too."""
 
     data: Transformed
-    task: str
+    rows: int
     negatives: int
+    scratch: Path
+    cluster: Cluster = dataclasses.field(default_factory=Cluster)
     warm_start: WarmStart | None = None
+
+    @property
+    def task(self) -> str:
+        return self.data.encoder.schema.task
+
+    @property
+    def is_small(self) -> bool:
+        return self.rows <= defaults.SMALL_LOG
 
     @cached_property
     def validation(self) -> list[Chunk]:
         if not len(self.data.validation):
             return []
-        return [self.expand(self.data.validation.sample(), np.random.default_rng(0))]
+        return [self._expand(self.data.validation.sample(), np.random.default_rng(0))]
 
-    def expand(self, chunk: Chunk, random: np.random.Generator) -> Chunk:
+    def resolve(self, given: Settings) -> Settings:
+        if not self.validation and given.epochs is None:
+            given = dataclasses.replace(given, epochs=_EPOCHS_WITHOUT_VALIDATION)
+        return defaults.resolve(
+            given, self.task, self.data.encoder.layout, self.rows, self.cluster.is_accelerated
+        )
+
+    def fit(self, settings: Settings, on_check: Callable[[History], None] | None = None) -> Fit:
+        """Train on the training rows, to the best point on the validation rows."""
+        engine = self._start(settings)
+        loop = self._loop(
+            engine, settings, self.data.train, self._schedule(settings), f"Training {settings.model}"
+        )
+        return Fit(
+            settings, engine, dataclasses.replace(loop, validation=self.validation, on_check=on_check).run()
+        )
+
+    def refit(self, fit: Fit) -> Engine:
+        """A small log is learnt anew, whole, for as long as was best. A large one gets one pass over the rest."""
+        engine, rows, schedule = fit.engine, self.data.validation, Schedule(1, 1, 1, fit.settings.seed)
+        if self.is_small:
+            rows = EncodedRows.write(itertools.chain(self.data.train, rows), self.scratch / "all-rows")
+            if self.data.train.is_grouped:
+                rows.sort_by_group()
+            engine = self._start(fit.settings)
+            schedule = dataclasses.replace(self._schedule(fit.settings), checks=fit.history.best_check)
+        self._loop(engine, fit.settings, rows, schedule, "Learning the validation rows too").run()
+        return engine
+
+    def _loop(
+        self, engine: Engine, settings: Settings, rows: EncodedRows, schedule: Schedule, title: str
+    ) -> Loop:
+        name = hashlib.sha256(
+            repr([settings.get_config("Model", "Training") | {"threads": 0}, title]).encode()
+        )
+        folder = self.scratch / name.hexdigest()[:16]
+        return Loop(engine, rows, [], schedule, folder, self._expand, self._cluster_of(settings), title)
+
+    def _cluster_of(self, settings: Settings) -> Cluster:
+        return Cluster() if settings.solver == "fused" else self.cluster
+
+    def _expand(self, chunk: Chunk, random: np.random.Generator) -> Chunk:
         catalogue = self.data.catalogue
         return catalogue.with_negatives(chunk, self.negatives, random) if catalogue else chunk
 
-    def start(self, settings: Settings) -> Engine:
-        model = build_model(settings, self.data.encoder.layout, self.task, training=True)
-        engine = make_engine(model, settings, self.task)
+    def _start(self, settings: Settings) -> Engine:
+        strategy, rate = self._cluster_of(settings).strategy, settings.learning_rate or 0
+        engine: Engine
+        with strategy.scope() if strategy else contextlib.nullcontext():
+            model = build_model(settings, self.data.encoder.layout, self.task, training=True)
+            if settings.solver == "fused":
+                # Threads gain little on a small log, and without them a run repeats exactly.
+                threads = 1 if len(self.data.train) < defaults.ONE_THREAD else settings.threads
+                engine = FusedSolver(
+                    model, self.task == "binary", rate, threads, settings.l2_scaling == "frequency"
+                )
+            else:
+                engine = GraphEngine(model, self.task, rate, settings.batch_size or 1)
         if self.warm_start:
             self.warm_start.apply(engine, self.data.calibration)
         elif self.task == "binary":
-            rate = np.clip(self.data.encoder.statistics["weighted_label_mean"], 1e-6, 1 - 1e-6)
-            model.bias.assign([math.log(rate / (1 - rate) / settings.downsample)])
+            clicks = np.clip(self.data.encoder.statistics["weighted_label_mean"], 1e-6, 1 - 1e-6)
+            model.bias.assign([math.log(clicks / (1 - clicks) / settings.downsample)])
         return engine
 
-    def schedule(self, settings: Settings) -> Schedule:
+    def _schedule(self, settings: Settings) -> Schedule:
         rows = len(self.data.train)
         if settings.solver == "fused":
             per_epoch = 1 if rows < 200_000 else 2
         else:  # A network can peak well inside its first epoch.
-            per_epoch = int(np.clip(rows // (20 * (settings.batch_size or 1)), 1, 4))
+            per_epoch = int(np.clip(rows // (10 * (settings.batch_size or 1)), 1, 4))
         per_epoch = max(per_epoch, rows // _MOST_ROWS_A_CHECK)
         patience = max(3, min(per_epoch, 8)) if settings.early_stopping else math.inf
-        return Schedule((settings.epochs or 1) * per_epoch, per_epoch, patience, settings.seed)
-
-    def fit(self, engine: Engine, settings: Settings, folder: Path, title: str = "") -> History:
-        """Train on the training rows, to the best point on the validation rows."""
-        schedule = self.schedule(settings)
-        return Loop(engine, self.data.train, self.validation, schedule, folder, self.expand, title).run()
-
-    def fit_blind(self, engine: Engine, rows: EncodedRows, schedule: Schedule, folder: Path) -> None:
-        Loop(engine, rows, [], schedule, folder, self.expand).run()
+        return Schedule((settings.epochs or 1) * per_epoch, per_epoch, patience, settings.seed, self.is_small)

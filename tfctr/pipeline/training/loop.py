@@ -15,13 +15,15 @@ import numpy as np
 
 from tfctr.data.ahead import run_ahead
 from tfctr.errors import TrainingError
+from tfctr.pipeline.cluster import Cluster
 from tfctr.pipeline.training.arrays import load_arrays, read_note, save_arrays, weights_of
+from tfctr.pipeline.training.averaging import WeightAverage
 from tfctr.pipeline.training.engines import Engine
 from tfctr.preprocessing.encoded_rows import Chunk, EncodedRows
 from tfctr.solvers.stopping import EarlyStopping
 from tfctr.terminal import logger, progress
 
-CHECKPOINT_SECONDS = 5.0  # at the least between two; for a large model, 20 times what one takes
+CHECKPOINT_SECONDS = 3.0  # at the least between two; for a large model, 20 times what one takes
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Schedule:
     checks_an_epoch: int
     patience: float  # in checks
     seed: int
+    average: bool = False
 
 
 @dataclass
@@ -38,6 +41,10 @@ class History:
 
     points: list[tuple[float, float, float | None, float]] = field(default_factory=list)
     best_check: int = 0  # counted from 1
+
+    @property
+    def best_epoch(self) -> float:
+        return self.points[self.best_check - 1][0]
 
     @property
     def best_loss(self) -> float:
@@ -54,33 +61,43 @@ class Loop:
     schedule: Schedule
     folder: Path
     expand: Callable[[Chunk, np.random.Generator], Chunk]
-    title: str = ""  # With none, the loop is silent.
+    cluster: Cluster
+    title: str
+    on_check: Callable[[History], None] | None = None
 
     def run(self) -> History:
         self.folder.mkdir(exist_ok=True)
-        history, stopping = self._resume()
+        weights = weights_of(self.engine.model)
+        average = WeightAverage(weights if self.schedule.average else {})
+        state = {**weights, **self.engine.optimizer_state, **average.state}
+        history, stopping = self._resume(state)
         next_checkpoint = time.perf_counter() + CHECKPOINT_SECONDS
         for epoch, stretch in itertools.islice(self._stretches(), len(history.points), self.schedule.checks):
-            if stopping.done:
+            check = len(history.points) + 1
+            training_loss, speed = self._learn(epoch, stretch, check)
+            with average.updated(check):
+                loss = self.engine.loss(self.validation) if self.validation else None
+                if not math.isfinite(training_loss + (loss or 0)):
+                    raise TrainingError(
+                        "The loss became NaN, so nothing was published. Lower --learning-rate."
+                    )
+                history.points.append((check / self.schedule.checks_an_epoch, training_loss, loss, speed))
+                last = check == self.schedule.checks
+                if last if loss is None else stopping.improved(loss):
+                    history.best_check = check
+                    if self.cluster.is_chief and (self.schedule.average or not last):
+                        save_arrays(self._best_file(check), weights)
+            if self.on_check:
+                self.on_check(history)
+            if last or stopping.done:
                 break
-            check, start = len(history.points) + 1, time.perf_counter()
-            training_loss, rows = self._learn(epoch, stretch, check)
-            speed = rows / (time.perf_counter() - start)
-            loss = self.engine.loss(self.validation) if self.validation else None
-            if not math.isfinite(training_loss + (loss or 0)):
-                raise TrainingError("The loss became NaN, so nothing was published. Lower --learning-rate.")
-            history.points.append((check / self.schedule.checks_an_epoch, training_loss, loss, speed))
-            if loss is None or stopping.improved(loss):
-                history.best_check = check
-                if loss is not None and check < self.schedule.checks:
-                    save_arrays(self._best_file(check), weights_of(self.engine.model))
-            self._log(history)
-            if (now := time.perf_counter()) >= next_checkpoint and check < self.schedule.checks:
-                self._checkpoint(history, stopping)
+            if self.cluster.is_chief and (now := time.perf_counter()) >= next_checkpoint:
+                self._checkpoint(state, history, stopping)
                 next_checkpoint = now + max(CHECKPOINT_SECONDS, 20 * (time.perf_counter() - now))
             self._delete_stale(history)
-        if history.best_check < len(history.points):
-            load_arrays(self._best_file(history.best_check), weights_of(self.engine.model))
+        if self.cluster.is_chief and (self.schedule.average or history.best_check < self.schedule.checks):
+            load_arrays(self._best_file(history.best_check), weights)
+        self.cluster.share_arrays(weights)
         return history
 
     def _stretches(self) -> Iterator[tuple[int, list[np.ndarray]]]:
@@ -91,13 +108,15 @@ class Loop:
             for part in np.array_split(np.arange(len(segments)), count):
                 yield epoch, [segments[index] for index in part] or segments[:1]
 
-    def _learn(self, epoch: int, stretch: list[np.ndarray], check: int) -> tuple[float, int]:
+    def _learn(self, epoch: int, stretch: list[np.ndarray], check: int) -> tuple[float, float]:
+        """The mean loss, and the rows a second."""
+
         def read(index: int) -> Chunk:
             random = np.random.default_rng([self.schedule.seed, check, index])
             return self.expand(self.rows.shuffled(stretch[index], random), random)
 
-        sizes = [int(np.diff(segment).sum()) for segment in stretch]
-        with progress(f"{self.title or 'Searching'}, epoch {epoch + 1}", sum(sizes)) as advance:
+        sizes, start = [int(np.diff(segment).sum()) for segment in stretch], time.perf_counter()
+        with progress(f"{self.title}, epoch {epoch + 1}", sum(sizes)) as advance:
 
             def chunks() -> Iterator[Chunk]:
                 reads = (functools.partial(read, index) for index in range(len(stretch)))
@@ -105,32 +124,23 @@ class Loop:
                     yield chunk
                     advance(size)
 
-            return self.engine.learn(chunks()), sum(sizes)
-
-    def _log(self, history: History) -> None:
-        epoch, training_loss, loss, speed = history.points[-1]
-        if self.title and (epoch == int(epoch) or len(self.rows) > speed):
-            validation = "" if loss is None else f", validation {loss:.4f}"
-            logger.info(
-                f"{self.title}, epoch {epoch:.3g}: loss {training_loss:.4f}{validation}, {speed:,.0f} rows/s"
-            )
-
-    @property
-    def _everything(self) -> dict[str, object]:
-        return {**weights_of(self.engine.model), **self.engine.optimizer_state}
+            return self.engine.learn(chunks()), sum(sizes) / (time.perf_counter() - start)
 
     def _best_file(self, check: int) -> Path:
         return self.folder / f"best-{check}"
 
-    def _checkpoint(self, history: History, stopping: EarlyStopping) -> None:
+    def _checkpoint(self, state: dict[str, object], history: History, stopping: EarlyStopping) -> None:
         note = {"history": dataclasses.asdict(history), "stopping": dataclasses.asdict(stopping)}
-        save_arrays(self.folder / "checkpoint", self._everything, note)
+        save_arrays(self.folder / "checkpoint", state, note, flush_with=list(self.folder.glob("best-*")))
 
-    def _resume(self) -> tuple[History, EarlyStopping]:
-        if not (checkpoint := self.folder / "checkpoint").exists():
+    def _resume(self, state: dict[str, object]) -> tuple[History, EarlyStopping]:
+        checkpoint, note = self.folder / "checkpoint", None
+        if self.cluster.is_chief and checkpoint.exists():
+            note = read_note(checkpoint)
+            load_arrays(checkpoint, state)
+        self.cluster.share_arrays(state)
+        if (note := self.cluster.share(note)) is None:
             return History(), EarlyStopping(self.schedule.patience)
-        note = read_note(checkpoint)
-        load_arrays(checkpoint, self._everything)
         history = History(**note["history"])
         logger.info(f"Resuming from the checkpoint at epoch {history.points[-1][0]:.3g}.")
         return history, EarlyStopping(**note["stopping"])

@@ -11,7 +11,7 @@ from tfctr.errors import InputError
 from tfctr.pipeline.artifacts import Artifact
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.training.arrays import assign, read_arrays
-from tfctr.pipeline.training.engines import Engine
+from tfctr.pipeline.training.engines import Engine, id_tables
 from tfctr.schema import Schema
 from tfctr.serving.restorer import restore
 from tfctr.settings import MODELS, Settings
@@ -65,7 +65,7 @@ class WarmStart:
     def apply(self, engine: Engine, calibration: list[float]) -> None:
         """`calibration` is what will turn the new model's score into the true one."""
         model, (old, _) = engine.model, restore(self._start.version)
-        tables = [layer.table for layer in (model.linear_embedding, model.embedding) if layer]
+        tables = id_tables(model)
         for new_weight, old_weight in zip(model.trainable_weights, old.trainable_weights, strict=True):
             self._carry(new_weight, old_weight.numpy(), any(new_weight is table for table in tables))
         # The old score may be that of rows sampled at another rate.
