@@ -1,28 +1,6 @@
 """One self-contained HTML page about a run."""
 
-from __future__ import annotations
+from tfctr.pipeline.report.run import Run
+from tfctr.pipeline.report.writing import write_report
 
-from dataclasses import dataclass
-from pathlib import Path
-
-from tfctr.pipeline.evaluator import Evaluation
-from tfctr.pipeline.example_gen import Examples
-from tfctr.pipeline.job import Job
-from tfctr.pipeline.trainer import Trained
-from tfctr.pipeline.transform import Transformed
-
-
-@dataclass(frozen=True)
-class Run:
-    job: Job
-    examples: Examples
-    data: Transformed
-    trained: Trained
-    evaluation: Evaluation
-    warnings: list[str]
-    refusals: list[str]
-    version: Path | None  # None if the model was not published
-
-
-def write_report(run: Run) -> Path | None:
-    return None
+__all__ = ["Run", "write_report"]

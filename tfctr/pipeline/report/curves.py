@@ -1,0 +1,149 @@
+"""The charts of a run: how it learnt, and how its predictions relate to the labels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tfctr import metrics
+from tfctr.metrics.exact import columns
+from tfctr.pipeline.report.charts import Chart, Line
+from tfctr.pipeline.report.intervals import Z
+from tfctr.pipeline.report.run import PUBLISHED, Run
+from tfctr.pipeline.report.samples import thin
+from tfctr.preprocessing.encoded_rows import Chunk
+
+Curve = tuple[np.ndarray, ...]  # x, y and perhaps y's margins
+_POINTS, _BINS, _CUTOFFS = 150, 10, (1, 2, 3, 5, 10, 20)
+
+
+def charts(run: Run) -> list[Chart]:
+    found = [_learning(run)]
+    if run.main_rows is None:
+        return found
+    models = {"this model": thin(run.scored[run.main_rows])}
+    if PUBLISHED in run.scored:
+        models["published before"] = thin(run.scored[PUBLISHED])
+    labels, _, weights = _arrays(models["this model"])
+    if not weights.size:
+        return found
+
+    def add(
+        curve: Callable[[Chunk], Curve],
+        texts: tuple[str, str, str, str],
+        guide: Line | None = None,
+        percent: str = "",
+    ) -> None:
+        styled = zip(models.items(), ("main", "other"), strict=False)
+        lines = [Line(name, style, *curve(scored)) for (name, scored), style in styled]
+        if lines := [line for line in lines if len(line.x) and np.isfinite([line.x, line.y]).all()]:
+            found.append(Chart(*texts, [*lines, *filter(None, [guide])], percent))
+
+    def diagonal() -> Line:
+        means = calibration(models["this model"])[0]
+        return Line("perfect", "guide", means[[0, -1]], means[[0, -1]])
+
+    rate = float(np.average(labels, weights=weights))
+    if run.task == "binary" and 0 < rate < 1:
+        add(roc, _ROC, Line("chance", "guide", [0, 1], [0, 1]), "xy")
+        add(precision_recall, _PRECISION, Line("chance", "guide", [0, 1], [rate, rate]), "xy")
+        add(calibration, (*_CALIBRATION, "predicted rate", "actual rate"), diagonal(), "xy")
+        add(lift, _LIFT, Line("chance", "guide", [0, 1], [1, 1]), "x")
+    if run.task == "binary":
+        add(_histogram(lambda y, p: p, models["this model"]), _PREDICTIONS, percent="xy")
+    elif run.task == "regression":
+        add(calibration, (*_CALIBRATION, "mean prediction", "mean label"), diagonal())
+        add(_histogram(lambda y, p: p - y, models["this model"]), _ERRORS, percent="y")
+    else:
+        add(_by_cutoff(metrics.recall), _RECALL, percent="y")
+        add(_by_cutoff(metrics.ndcg), _NDCG)
+    return found
+
+
+_ROC = "ROC", "The area under it is the AUC.", "false positive rate", "true positive rate"
+_PRECISION = "Precision and recall", "As the threshold falls, from left to right.", "recall", "precision"
+_CALIBRATION = "Calibration", "Rows binned by prediction, with 95% intervals."
+_LIFT = "Lift", "The top rows' rate, over that of all rows.", "top share of rows", "lift"
+_PREDICTIONS = "Predictions", "Where the middle 99% of them lie.", "predicted rate", "share of rows"
+_ERRORS = "Errors", "Where the middle 99% of them lie.", "prediction − label", "share of rows"
+_RECALL = "Recall", "The share of a group's relevant rows in its top k.", "k", "recall@k"
+_NDCG = "NDCG", "The gain in a group's top k, over the best order's.", "k", "NDCG@k"
+
+
+def roc(scored: Chunk) -> Curve:
+    positives, rows = _above_thresholds(scored)
+    negatives = rows - positives
+    return np.r_[0, negatives / negatives[-1]], np.r_[0, positives / positives[-1]]
+
+
+def precision_recall(scored: Chunk) -> Curve:
+    positives, rows = _above_thresholds(scored)
+    return positives / positives[-1], positives / rows
+
+
+def lift(scored: Chunk) -> Curve:
+    positives, rows = _above_thresholds(scored)
+    return rows / rows[-1], positives / rows / (positives[-1] / rows[-1])
+
+
+def calibration(scored: Chunk) -> Curve:
+    y, p, w = _arrays(scored)
+    edges = np.quantile(p, np.linspace(0, 1, int(np.clip(len(p) // 20, 2, _BINS)) + 1)[1:-1])
+    bins = np.unique(np.searchsorted(edges, p), return_inverse=True)[1]
+    sizes = np.bincount(bins, w)
+    predicted, actual = (np.bincount(bins, w * x) / sizes for x in (p, y))
+    return predicted, actual, Z * np.sqrt(np.bincount(bins, np.square(w * (y - actual[bins])))) / sizes
+
+
+def _arrays(scored: Chunk) -> list[np.ndarray]:
+    y, p, w = columns(scored["labels"], scored["predictions"], scored.get("weights"))
+    return [array[w > 0] for array in (y, p, w)]
+
+
+def _above_thresholds(scored: Chunk) -> Curve:
+    """The weight of the positives, and of all rows, at or above each of some falling thresholds."""
+    y, p, w = _arrays(scored)
+    levels = np.unique(-p, return_inverse=True)[1]
+    positives, rows = (np.cumsum(np.bincount(levels, x)) for x in (w * (y > 0), w))
+    # Even steps along the ROC curve, so that rare positives get as many points as the negatives.
+    travelled = positives / positives[-1] + rows / rows[-1]
+    kept = np.unique(np.searchsorted(travelled, np.linspace(0, 2, _POINTS + 1)[1:]))
+    return positives[kept], rows[kept]
+
+
+def _histogram(
+    values: Callable[[np.ndarray, np.ndarray], np.ndarray], like: Chunk
+) -> Callable[[Chunk], Curve]:
+    typical = values(*_arrays(like)[:2])
+    edges = np.linspace(*np.quantile(typical, [0.005, 0.995]), int(np.clip(len(typical) ** 0.5, 2, 30)) + 1)
+
+    def steps(scored: Chunk) -> Curve:
+        y, p, w = _arrays(scored)
+        shares = np.histogram(values(y, p), edges, weights=w)[0] / w.sum()
+        return np.repeat(edges, 2), np.r_[0, np.repeat(shares, 2), 0]
+
+    return steps
+
+
+def _by_cutoff(measure: Callable[..., float]) -> Callable[[Chunk], Curve]:
+    def curve(scored: Chunk) -> Curve:
+        arrays = scored["labels"], scored["predictions"], scored["groups"]
+        return np.array(_CUTOFFS), np.array([measure(*arrays, k) for k in _CUTOFFS])
+
+    return curve
+
+
+def _learning(run: Run) -> Chart:
+    history, (name, training, validation) = run.trained.history, run.learning
+    epochs, best = [point[0] for point in history.points], history.best_check - 1
+    lines, note = [Line("training", "main", epochs, training)], "There were no validation rows."
+    if validation:
+        lines += [
+            Line("validation", "second", epochs, validation),
+            Line("best", "mark", [epochs[best]], [validation[best]]),
+        ]
+        note = f"The best weights are those of epoch {epochs[best]:.3g}."
+    if run.task == "binary" and run.data.calibration[1]:
+        note += " These losses are of the down-sampled rows."
+    return Chart("Learning", note, "epoch", name, lines)

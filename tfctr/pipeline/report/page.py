@@ -1,0 +1,123 @@
+"""The page: a run's findings, put through the templates."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from tfctr.pipeline.report import fields
+from tfctr.pipeline.report.curves import charts
+from tfctr.pipeline.report.intervals import SHARES, estimates
+from tfctr.pipeline.report.run import PUBLISHED, Run
+from tfctr.pipeline.report.samples import SCORED_ROWS, unseen_rows
+from tfctr.pipeline.report.slices import slices
+from tfctr.settings import Settings
+
+_MODELS = {"linear": "Linear", "poly2": "Poly2", "fm": "FM", "ffm": "FFM", "deepfm": "DeepFM"}
+_MEASURES = {"auc": "AUC", "group_auc": "Group AUC", "rmse": "RMSE", "mae": "MAE"}
+# Options that the run settles even for a model that has no use for them.
+_SHAPE_OPTIONS = ("embedding_dim", "order", "hidden_units", "head", "dropout")
+
+
+def render_page(run: Run, now: datetime) -> str:
+    found = {name: estimates(run.measures(name), scored) for name, scored in run.scored.items()}
+    unseen = unseen_rows(run)
+    rows = fields.affordable_rows(run, unseen) if unseen else None
+    importance = fields.importance(run, rows) if rows else {}
+    return _template().render(
+        run=run,
+        now=now,
+        folder=Path(run.job.settings.output or "").resolve().name,
+        model=_MODELS[str(run.trained.settings.model)],
+        before=found.pop(PUBLISHED, None),
+        estimates=found,
+        charts=charts(run),
+        unseen=unseen,
+        slices=slices(run, unseen, importance) if unseen else {},
+        explained_rows=len(rows["ids"]) if rows else 0,
+        importance=importance,
+        pairs=fields.pairs(run, rows) if rows else None,
+        coverage=fields.coverage(run),
+        settings=_settings(run),
+    )
+
+
+def _settings(run: Run) -> list[tuple[str, str, bool]]:
+    """Each option that mattered, its value, and whether the user gave it. A path is cut to its last part."""
+    given, defaults, chosen = (
+        run.job.settings.get_config(),
+        Settings().get_config(),
+        run.trained.about["settings"],
+    )
+    unused = set(_SHAPE_OPTIONS) - set(run.trained.model.options)
+    listed = []
+    for option in dataclasses.fields(Settings):
+        name = option.name
+        was_given = name in given and given[name] != defaults.get(name)
+        if was_given or (name in chosen and name not in unused):
+            value = chosen.get(name, given.get(name))
+            is_path = option.metadata["kind"].metavar.endswith(("FILE", "DIR")) and isinstance(value, str)
+            listed.append((name.replace("_", "-"), Path(value).name if is_path else _text(value), was_given))
+    return listed
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={item}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(Path(item).name if isinstance(item, Path) else str(item) for item in value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _number(value: float | None, sign: str = "") -> str:
+    """Four decimals, unless that would be too many digits or too few."""
+    if value is None or math.isnan(value):
+        return "–"
+    size = abs(value)
+    form = (
+        ".3g"
+        if size >= 1e9 or 0 < size < 1e-4
+        else ",.0f"
+        if size >= 1e4
+        else ",.2f"
+        if size >= 100
+        else ".4f"
+    )
+    return format(value, sign + form).replace("-", "−")
+
+
+def _percent(share: float | None) -> str:
+    if share is None or math.isnan(share):
+        return "–"
+    return f"{share * 100:.2g}%" if 0.0001 <= share * 100 < 1 else f"{share:.1%}"
+
+
+def _measure(name: str) -> str:
+    return _MEASURES.get(name, name.replace("_", " ").capitalize().replace("Ndcg", "NDCG"))
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": _number,
+        "percent": _percent,
+        "measure": _measure,
+        "count": lambda count: "–" if count is None else f"{count:,}",
+    }
+    environment.globals |= {"SHARES": SHARES, "SCORED_ROWS": SCORED_ROWS}
+    return environment.get_template("report.html")

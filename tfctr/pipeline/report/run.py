@@ -1,0 +1,59 @@
+"""What a report is made from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfctr.explain.importance import LOSS_NAMES
+from tfctr.pipeline import scoring
+from tfctr.pipeline.evaluator import Evaluation
+from tfctr.pipeline.example_gen import Examples
+from tfctr.pipeline.job import Job
+from tfctr.pipeline.trainer import Trained
+from tfctr.pipeline.transform import Transformed
+from tfctr.preprocessing.encoded_rows import Chunk
+
+PUBLISHED = "published"
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    examples: Examples
+    data: Transformed
+    trained: Trained
+    evaluation: Evaluation
+    warnings: list[str]
+    refusals: list[str]
+    version: Path | None  # None if the model was not published
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)  # the `measures` known already
+
+    @property
+    def task(self) -> str:
+        return self.job.schema.task
+
+    @property
+    def main_rows(self) -> str | None:
+        """The rows that the report leads with: the gate's, or else the validation rows."""
+        return self.evaluation.gate_rows or ("validation" if "validation" in self.evaluation.scored else None)
+
+    @property
+    def scored(self) -> dict[str, Chunk]:
+        """The candidate on each set of rows and, under `PUBLISHED`, the published model on the gate's."""
+        published = self.evaluation.published
+        return {**self.evaluation.scored, **({PUBLISHED: published} if published else {})}
+
+    def measures(self, name: str) -> dict[str, float]:
+        return self.scores.get(name) or scoring.measure(self.task, self.scored[name])
+
+    @property
+    def learning(self) -> tuple[str, list[float], list[float]]:
+        """The loss's name, and its training and validation values at each check, in the label's units."""
+
+        def losses(column: int) -> list[float]:
+            found = (point[column] for point in self.trained.history.points)
+            scale = self.data.calibration[0]
+            return [x**0.5 * scale if self.task == "regression" else x for x in found if x is not None]
+
+        return LOSS_NAMES[self.task], losses(1), losses(2)

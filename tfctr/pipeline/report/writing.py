@@ -1,0 +1,52 @@
+"""The report's file: written whole, beside the latest few."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tfctr.pipeline.report.page import render_page
+from tfctr.pipeline.report.run import Run
+from tfctr.pipeline.report.tensorboard import write_events
+from tfctr.serving.staging import flush
+from tfctr.terminal import logger
+
+KEPT_REPORTS = 30
+_NAME, _ANY_NAME = "%Y-%m-%dT%H-%M-%S.%fZ", "????-??-??T??-??-??.??????Z.html"
+
+
+def write_report(run: Run) -> Path | None:
+    """The page's path, or None if it could not be written. TensorBoard's logs are written too, if asked for."""
+    settings, now = run.job.settings, datetime.now(UTC)
+    if settings.tensorboard:
+        with _only_warning("TensorBoard's logs"):
+            write_events(run, Path(settings.tensorboard, now.strftime(_NAME)), now)
+    with _only_warning("The report"):
+        return _save(render_page(run, now), settings.work_folder / "reports" / f"{now.strftime(_NAME)}.html")
+    return None
+
+
+@contextlib.contextmanager
+def _only_warning(what: str) -> Iterator[None]:
+    """By now a server may have loaded the version, so nothing may make the run look as if it had failed."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning(f"{what} could not be written: {error}")
+        logger.debug("The cause:", exc_info=True)
+
+
+def _save(page: str, path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(".partial")  # Runs hold the work folder's lock, so one name does for all.
+    try:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+        flush(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    for old in sorted(set(path.parent.glob(_ANY_NAME)) - {path}, reverse=True)[KEPT_REPORTS - 1 :]:
+        old.unlink()
+    return path
