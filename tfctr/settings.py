@@ -1,4 +1,4 @@
-"""Every option of a training run and its default. The commands, `tfctr.train` and config files all read it."""
+"""Every option of a training run and its default, for the commands, `tfctr.train` and config files."""
 
 from __future__ import annotations
 
@@ -77,6 +77,7 @@ _DATA = Kind("FILE", "data", lambda v: os.fspath(v) if isinstance(v, os.PathLike
 _COUNT = _whole(1)
 _UNITS = Kind("N,N,…", "layer widths such as 400,400,400", lambda v: tuple(map(_COUNT.parse, _items(v))))
 _PENALTY = _number("a number from 0", lambda x: x >= 0)
+_DROPOUT = _number("from 0 to below 1", lambda x: 0 <= x < 1)
 _SHARE = _number("above 0 and at most 1", lambda x: 0 < x <= 1)
 
 
@@ -128,9 +129,7 @@ class Settings:
     order: int | None = _option("Model", _whole(2), "FM's highest order of interaction. Default: 2.")
     hidden_units: Sequence[int] | None = _option("Model", _UNITS, "DeepFM's layer widths.")
     head: str | None = _option("Model", _choice("sum", "concat"), "How DeepFM joins its parts. Default: sum.")
-    dropout: float = _option(
-        "Model", _number("from 0 to below 1", lambda x: 0 <= x < 1), "DeepFM's dropout.", 0.0
-    )
+    dropout: float | None = _option("Model", _DROPOUT, "DeepFM's dropout. Default: 0.")
     numeric_encoding: str | None = _option("Model", _choice(*NUMERIC_ENCODINGS), "How numbers are encoded.")
     min_count: int | None = _option("Model", _COUNT, "Rarer values share one row.")
     max_vocabulary: int | None = _option("Model", _COUNT, "The most values that a column keeps.")

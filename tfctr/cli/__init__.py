@@ -2,7 +2,18 @@
 
 import typer
 
-from tfctr.cli import evaluate, explain, export, import_libffm, inspect, predict, request, train, versions
+from tfctr.cli import (
+    evaluate,
+    explain,
+    export,
+    import_libffm,
+    inspect,
+    predict,
+    request,
+    train,
+    tune,
+    versions,
+)
 from tfctr.cli.application import new_app, run_app
 
 
@@ -14,6 +25,7 @@ def build_app() -> typer.Typer:
         evaluate.evaluate,
         inspect.inspect,
         explain.explain,
+        tune.tune,
         export.export,
         versions.versions,
         request.request,

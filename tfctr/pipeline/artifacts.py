@@ -27,6 +27,12 @@ FORMAT_VERSION = 1  # Part of every key, so an artifact of another format is jus
 _SPARE = 1  # artifacts of each component that stay besides those in use
 
 
+def key_of(inputs: Any) -> str:
+    """A short name for some JSON data, in this release."""
+    text = json.dumps([FORMAT_VERSION, importlib.metadata.version("tfctr"), inputs], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 @dataclass(frozen=True)
 class Artifact:
     path: Path
@@ -100,8 +106,7 @@ class Store:
         return self._path(component, inputs).exists()
 
     def _path(self, component: str, inputs: Any) -> Path:
-        text = json.dumps([FORMAT_VERSION, importlib.metadata.version("tfctr"), inputs], sort_keys=True)
-        return self.folder / f"{component}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        return self.folder / f"{component}-{key_of(inputs)}"
 
     def _build(self, path: Path, build: Callable[[Path], dict[str, Any]], resumable: bool) -> None:
         partial, component = path.with_suffix(".partial"), path.name.partition("-")[0]

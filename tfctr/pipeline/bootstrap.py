@@ -14,7 +14,7 @@ _BUCKETS, _RESAMPLES = 200, 2000
 def resampled_means(scored: Chunk, measure: Callable[[Chunk], float]) -> np.ndarray:
     """A mean over rows, such as a loss, for each of many resamples.
 
-    The resamples depend only on the rows' number and groups, so two models' results on the same rows are paired.
+    The resamples depend only on the rows' number and groups, so two models on the same rows are paired.
     """
     rows = np.arange(len(scored["labels"]))
     units = np.unique(scored["groups"], return_inverse=True)[1] if "groups" in scored else rows

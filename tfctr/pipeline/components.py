@@ -21,7 +21,7 @@ from tfctr.terminal import logger
 
 
 def refits(job: Job) -> bool:
-    """Whether the validation rows are learnt at the end. Not a file of the user's, nor rows that calibrate."""
+    """Whether the validation rows are learnt at the end. Never the user's file, nor rows that calibrate."""
     return job.settings.refit and "validation" not in job.sources and not job.settings.platt
 
 
@@ -70,7 +70,9 @@ def _judge_and_publish(
     if settings.force or not refusals:
         try:
             with store.timed("Pusher"):
-                version = pusher(data, trained, settings, job.sources["data"], job.start, scores)
+                version = pusher(
+                    data, trained, settings, job.sources["data"], job.start, scores, evaluation.skill
+                )
         except GateError as error:  # The export did not load or agree, which no --force overrides.
             refusals = [*refusals, str(error)]
     warnings += evaluation.warnings

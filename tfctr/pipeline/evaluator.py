@@ -1,4 +1,4 @@
-"""Evaluator: score the candidate on rows that it has not learnt from, and judge it against the published model."""
+"""Evaluator: score the candidate on rows that it has not learnt, and judge it against the published model."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tfctr.pipeline import gate, scoring
 from tfctr.pipeline.example_gen import Examples
-from tfctr.pipeline.negatives import CATALOGUE_FILE, Catalogue
+from tfctr.pipeline.negatives import Catalogue
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.sampling import weigh_negatives
 from tfctr.pipeline.splitting import GATE
@@ -28,6 +28,7 @@ class Evaluation:
     scored: dict[str, Chunk]  # by "validation", and "test" or "held out"
     gate_rows: str | None = None  # which of those the gate judged by
     published: Chunk | None = None  # the published model on the gate's rows
+    skill: gate.Skill | None = None
     refusals: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -35,46 +36,50 @@ class Evaluation:
 def evaluator(
     examples: Examples, data: Transformed, trained: Trained, published: Published | None, test_is_unseen: bool
 ) -> Evaluation:
-    schema, predict = data.encoder.schema, scoring.scorer(trained.model)
-
-    gate_rows = (
-        "test" if examples.rows["test"] and test_is_unseen else HELD_OUT if examples.rows[HELD_OUT] else None
-    )
+    task, predict = data.encoder.schema.task, scoring.scorer(trained.model)
+    has_test = examples.rows["test"] > 0
+    gate_rows = "test" if has_test and test_is_unseen else HELD_OUT if examples.rows[HELD_OUT] else None
     result = Evaluation({} if trained.validation is None else {"validation": trained.validation}, gate_rows)
     for name in (HELD_OUT, "test"):
-        if name == gate_rows or (name == "test" and examples.rows["test"]):
-            result.scored[name] = scoring.score(
-                predict, encoded_rows(examples, data, name, data.encoder, data.catalogue)
-            )
-    if examples.rows["test"] and not test_is_unseen:
-        result.warnings.append(
-            "The test file was trained on, so its scores flatter, and the gate does not use it."
-        )
+        if name == gate_rows or (name == "test" and has_test):
+            rows = encoded_rows(examples, data, name, data.encoder, data.catalogue)
+            result.scored[name] = scoring.score(predict, rows)
+    if has_test and not test_is_unseen:
+        result.warnings.append("The test file was trained on, so its scores flatter and the gate ignores it.")
 
-    calibration = (
-        gate.miscalibrated(result.scored[gate_rows]) if gate_rows and schema.task == "binary" else None
-    )
+    unseen = [scored for name, scored in result.scored.items() if name in ("validation", gate_rows)]
+    if unseen:
+        result.skill = gate.Skill.of(task, max(unseen, key=lambda scored: len(scored["labels"])))
+    calibration = gate.miscalibrated(result.scored[gate_rows]) if gate_rows and task == "binary" else None
     if published is None:
-        largest = max(result.scored.values(), key=lambda scored: len(scored["labels"]), default=None)
         result.warnings += filter(
-            None, [calibration, largest and gate.no_better_than_a_constant(schema.task, largest)]
+            None, [calibration, result.skill and gate.no_better_than_a_constant(result.skill)]
         )
-    elif change := gate.changed_inputs(schema, published.schema):
-        result.refusals.append(change)
-    elif bool(data.catalogue) != (published.assets / CATALOGUE_FILE).exists():
-        result.refusals.append(
-            "Only one of it and the published model ranks with --item, so they cannot be compared."
-        )
-    elif gate_rows is None:
-        result.warnings.append("There are too few rows to compare with the published model. Pass --test.")
     else:
-        old = load(published.version)
-        rows = encoded_rows(examples, data, gate_rows, old.encoder, Catalogue.load(published.assets))
-        result.published = scoring.score(old.score, rows)
-        result.refusals += filter(
-            None, [gate.worse(schema.task, result.scored[gate_rows], result.published), calibration]
-        )
+        result.refusals += filter(None, [*_compare(result, examples, data, published), calibration])
     return result
+
+
+def _compare(
+    result: Evaluation, examples: Examples, data: Transformed, published: Published
+) -> Iterator[str | None]:
+    schema, catalogue = data.encoder.schema, Catalogue.load(published.assets)
+    if change := gate.changed_inputs(schema, published.schema):
+        yield change
+        return
+    if bool(data.catalogue) != bool(catalogue):
+        yield "Only one of it and the published model ranks with --item, so they cannot be compared."
+        return
+    if result.skill and (old_skill := published.training.get("skill", gate.ASSUMED_SKILL)) > 0:
+        yield gate.lost_its_skill(result.skill, old_skill)
+    if result.gate_rows is None:
+        result.warnings.append("There are too few rows to compare with the published model. Pass --test.")
+        return
+    old = load(published.version)
+    result.published = scoring.score(
+        old.score, encoded_rows(examples, data, result.gate_rows, old.encoder, catalogue)
+    )
+    yield gate.worse(schema.task, result.scored[result.gate_rows], result.published)
 
 
 def raw_rows(examples: Examples, name: str) -> Iterator[pa.RecordBatch]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from tfctr.schema import Schema
 CONFIDENCE = 0.99
 TOLERANCE = 0.001  # of the loss: on many rows, even another seed differs measurably
 CALIBRATION = 0.9, 1.1
+ASSUMED_SKILL = 0.02  # of a model that was exported by hand
 LOSS_NAMES = {"binary": "log loss", "regression": "squared error", "ranking": "share of misordered pairs"}
 
 
@@ -37,7 +39,7 @@ def changed_inputs(new: Schema, old: Schema) -> str | None:
     if changes:
         return f"It changes the request's inputs: {', '.join(changes)}."
     if (new.task, new.label) != (old.task, old.label):
-        return f'It predicts "{new.label}" ({new.task}), where the published model predicts "{old.label}" ({old.task}).'
+        return f'It predicts "{new.label}" ({new.task}); the published one, "{old.label}" ({old.task}).'
     return None
 
 
@@ -61,17 +63,41 @@ def miscalibrated(scored: Chunk) -> str | None:
     low, high = CALIBRATION
     if predicted < low * (actual - noise) or predicted > high * (actual + noise):
         total = np.broadcast_to(weights, scored["labels"].shape).sum()
-        return f"It is badly calibrated: it predicts a rate of {predicted / total:.3%} for rows with {actual / total:.3%}."
+        rates = f"{predicted / total:.3%} for rows with {actual / total:.3%}"
+        return f"It is badly calibrated: it predicts a click rate of {rates}."
     return None
 
 
-def no_better_than_a_constant(task: str, scored: Chunk) -> str | None:
-    mean = np.average(scored["labels"], weights=scored.get("weights"))
-    constant = {**scored, "predictions": np.full(len(scored["labels"]), mean)}
-    measure = functools.partial(loss, task)
-    if not np.quantile(resampled_means(constant, measure) - resampled_means(scored, measure), 0.05) > 0:
+class Skill(NamedTuple):
+    """The share of a constant prediction's loss that a model saves, and its confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, task: str, scored: Chunk) -> Skill:
+        mean = np.average(scored["labels"], weights=scored.get("weights"))
+        constant = {**scored, "predictions": np.full(len(scored["labels"]), mean)}
+        measure = functools.partial(loss, task)
+        baseline = measure(constant)
+        if not baseline > 0 or np.ptp(scored["labels"]) == 0:  # Rows of one class show nothing.
+            return cls(0.0, -1.0, 1.0)
+        saved = (resampled_means(constant, measure) - resampled_means(scored, measure)) / baseline
+        return cls(1 - measure(scored) / baseline, *np.quantile(saved, [1 - CONFIDENCE, CONFIDENCE]).tolist())
+
+
+def no_better_than_a_constant(skill: Skill) -> str | None:
+    if skill.low > 0:
+        return None
+    return f"The model is no better than a constant, beyond noise: it saves {skill.value:.1%} of its loss."
+
+
+def lost_its_skill(skill: Skill, published: float) -> str | None:
+    """Broken labels spoil the gate's rows too, and on those a model that learnt nothing does best."""
+    if skill.value < published / 10 and skill.high < published / 2:
         return (
-            f"The model is no better than a constant, beyond noise: {LOSS_NAMES[task]} {measure(scored):.4g} "
-            f"against {measure(constant):.4g} on {len(scored['labels']):,} rows."
+            f"It is hardly better than a constant: it saves {skill.value:.1%} of a constant's loss, where the "
+            f"published model saved {published:.1%}. Check the labels."
         )
     return None

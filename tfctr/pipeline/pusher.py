@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tfctr.pipeline.gate import Skill
 from tfctr.pipeline.negatives import CATALOGUE_FILE
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.sources import Source
@@ -23,6 +24,7 @@ def pusher(
     source: Source,
     start: Published | None,
     scores: Mapping[str, Any],
+    skill: Skill | None,
 ) -> Path:
     files = [
         {"name": file.name, "digest": d} for file, d in zip(source.rows.files, source.digests, strict=True)
@@ -35,6 +37,7 @@ def pusher(
             "artifact": trained.artifact.key,
             "rows": trained.about["rows"],
             "calibration": data.calibration,
+            "skill": skill.value if skill and skill.low > 0 else 0.0,
         },
     }
     return export(

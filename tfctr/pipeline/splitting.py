@@ -18,11 +18,15 @@ from tfctr.terminal import logger
 
 TRAIN, VALIDATION, GATE, TOO_RECENT = range(4)
 GATE_EVERY = 50
-VALIDATION_SHARE, VALIDATION_ROWS = 0.1, 100_000
 _FEWEST_TO_VALIDATE, _FEWEST_TO_GATE = 50, 1000
 KEYS = pa.schema(
     [("row", pa.int64()), ("identity", pa.uint64()), ("draw", pa.float64()), ("time", pa.float64())]
 )
+
+
+def validation_rows(rows: int) -> int:
+    """A tenth, up to 100,000. A small log gives up to a fifth, or its choices would follow the noise."""
+    return int(min(max(rows // 10, 10_000), rows // 5, 100_000))
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Splitter:
     """Validation rows are the latest or, with no time, those with the highest random draw.
 
     The gate's rows are chosen by their features alone, so that they stay the same whatever the seed, the
-    order or the labels. Of identical rows, every 50th is the gate's. With `by_group`, whole groups are chosen.
+    order or the labels. Of identical rows, every 50th is the gate's. `by_group` keeps groups whole.
     """
 
     schema: Schema
@@ -63,7 +67,7 @@ class Splitter:
                 raise InputError("--label-delay leaves no rows: all of them are more recent than that.")
             plan = {"newest": newest, "by": "draw", "above": np.inf}
             if validate and rows >= _FEWEST_TO_VALIDATE:
-                wanted = min(int(rows * VALIDATION_SHARE), VALIDATION_ROWS)
+                wanted = validation_rows(rows)
                 (periods,) = query("SELECT count(*) FROM keys WHERE time > ? AND time <= ?", oldest, newest)[
                     0
                 ]

@@ -20,10 +20,10 @@ from tfctr.pipeline.sampling import weigh_negatives
 from tfctr.pipeline.training.arrays import load_arrays, save_arrays, weights_of
 from tfctr.pipeline.training.building import build_model, check_memory
 from tfctr.pipeline.training.engines import Engine
-from tfctr.pipeline.training.finishing import fill_untrained_rows, platt_scaling
+from tfctr.pipeline.training.finishing import fill_untrained_rows, platt_scaling, shift_for_rate
 from tfctr.pipeline.training.fitting import Fit, Fitter
 from tfctr.pipeline.training.loop import History
-from tfctr.pipeline.training.search import search
+from tfctr.pipeline.training.search import penalties, search
 from tfctr.pipeline.training.warm_start import STATE_FILE, WarmStart
 from tfctr.pipeline.transform import Transformed
 from tfctr.preprocessing.encoded_rows import Chunk
@@ -88,6 +88,8 @@ def trainer(
 
 def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> Fit:
     data = fitter.data
+    if strategy := fitter.cluster.strategy:
+        logger.info(f"Each batch is shared among {strategy.num_replicas_in_sync} devices.")
     if fitter.is_small and given.search and fitter.validation:
         fit = search(fitter, given)
     else:
@@ -97,7 +99,7 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> Fit:
     calibration, engine = np.array(data.calibration), fit.engine
     if fitter.validation:
         chosen = fit.settings
-        logger.info(f"Best: {chosen.model} with l2 {chosen.l2:.2g}, at epoch {fit.history.best_epoch:.3g}.")
+        logger.info(f"Best: {chosen.model} with {penalties(chosen)}, at epoch {fit.history.best_epoch:.3g}.")
         calibration = _validate(_plain(engine, fit, fitter), fitter, chosen, folder)
         if refit:
             engine = fitter.refit(fit)
@@ -130,13 +132,17 @@ def _validate(model: CTRModel, fitter: Fitter, settings: Settings, folder: Path)
     data, (scale, shift) = fitter.data, fitter.data.calibration
     chunks = scoring.with_negatives([data.validation.sample()], data.catalogue)
     scored = scoring.score(scoring.scorer(model.score), chunks)
-    scores = scored["predictions"].astype(np.float64)
+    scores, kept = scored["predictions"].astype(np.float64), data.about["file_rate"] * settings.downsample
+    scored = weigh_negatives(scored, 1 / kept)
+    weights = scored.get("weights", np.ones(len(scores)))
     if settings.platt:
-        scale, platt_shift = platt_scaling(scores, scored["labels"], scored.get("weights", 1.0))
-        shift += platt_shift
+        scale, further = platt_scaling(scores + shift, scored["labels"], weights / weights.mean())
+        shift = scale * shift + further
+    elif kept < 1:
+        rate = data.about["true_rate"] or np.average(scored["labels"], weights=weights)
+        shift = shift_for_rate(scores, weights, rate) if 0 < rate < 1 else shift
     scored["predictions"] = np.asarray(model.activation((scores * scale + shift).astype(np.float32)))
     if fitter.task == "regression":
         scored["labels"] = scored["labels"].astype(np.float64) * scale + shift
-    true_rows: dict[str, Any] = weigh_negatives(scored, 1 / (data.about["file_rate"] * settings.downsample))
-    np.savez(folder / "validation.npz", **true_rows)
+    np.savez(folder / "validation.npz", allow_pickle=False, **scored)
     return np.array([scale, shift])

@@ -141,4 +141,7 @@ def _encode_splits(
     elif task == "ranking":
         for rows in filter(len, (train, validation)):
             rows.sort_by_group()
-    return {"calibration": calibration, "file_rate": file_rate}
+    # The whole log gives the click rate more exactly than its validation rows, if those are typical of it.
+    clicks, typical = summary["weighted_label_mean"], examples.about["validation_by"] == "random"
+    true_rate = clicks / (clicks + (1 - clicks) / file_rate) if typical and task == "binary" else None
+    return {"calibration": calibration, "file_rate": file_rate, "true_rate": true_rate}

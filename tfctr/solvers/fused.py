@@ -17,7 +17,7 @@ from tfctr.solvers.memory import use_huge_pages, writable
 
 Chunk = Mapping[str, np.ndarray]
 LEARNING_RATE = 0.05
-FIRST_SQUARES = (1.0, 0.3)  # AdaGrad's accumulators, for a weight and for factors
+FIRST_SQUARES = (1.0, 0.1)  # AdaGrad's accumulators, for a weight and for factors
 _ROWS_A_THREAD = 20_000  # Fewer are not worth a thread, and one thread repeats exactly.
 
 
@@ -32,7 +32,7 @@ def available_cpus() -> int:
 class FusedSolver:
     """AdaGrad a row at a time, with one accumulator for all of an id's factors.
 
-    With `l2_by_frequency`, an id's factors have the penalty `l2 * sqrt(p)`, where a share p of the rows hold it.
+    With `l2_by_frequency`, the factors of an id that is in a share p of the rows have the penalty l2 √p.
     """
 
     def __init__(

@@ -43,16 +43,18 @@ def memory_needed(settings: Settings, layout: FeatureLayout) -> int:
     return 4 * layout.num_rows * (2 * width + 4 if settings.solver == "fused" else 4 * width + 2)
 
 
-def check_memory(settings: Settings, layout: FeatureLayout) -> None:
+def check_memory(settings: Settings, layout: FeatureLayout, announce: bool = True) -> None:
     needed, free = memory_needed(settings, layout), _free_memory()
-    summary = f"{settings.model} on {layout.num_rows:,} ids in {layout.num_fields} fields needs about {_size(needed)}"
+    model = f"{settings.model} on {layout.num_rows:,} ids in {layout.num_fields} fields"
+    summary = f"{model} needs about {_size(needed)}"
     if needed > free:
         raise InputError(
             f"{summary} of memory, and {_size(free)} are free.\nTo need less, raise --min-count, set "
             "--max-vocabulary or --hash-buckets, or lower --embedding-dim"
             + ("; or use --model fm, which keeps one vector an id." if settings.model == "ffm" else ".")
         )
-    logger.info(f"Memory: {summary}.")
+    if announce:
+        logger.info(f"Memory: {summary}.")
 
 
 def _free_memory() -> int:

@@ -52,6 +52,7 @@ def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accele
         "model": model,
         "order": order,
         "head": "sum",
+        "dropout": 0.0,
         "solver": "fused" if fused else "graph",
         "embedding_dim": _embedding_dim(model, layout, small),
         "hidden_units": (128, 64) if small else (400, 400, 400),

@@ -79,7 +79,7 @@ class GraphEngine:
         return loss / rows
 
     def _on_replicas(self, function: Callable[..., tf.Tensor]) -> Any:
-        """A traced function of a whole batch, of which each replica works on its share. A share may be empty."""
+        """A traced function of a whole batch. Each replica works on its share, which may be empty."""
 
         def own_share(arguments: Any) -> tf.Tensor:
             context = tf.distribute.get_replica_context()

@@ -1,4 +1,4 @@
-"""What is done to a model after its last step: fallback rows and Platt scaling."""
+"""What is done to a model after its last step: fallback rows and calibration."""
 
 from __future__ import annotations
 
@@ -50,8 +50,25 @@ def platt_scaling(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | 
 
     fitted = identity
     for _ in range(30):
-        chances = (1 + np.tanh(inputs @ fitted / 2)) / 2
+        chances = _sigmoid(inputs @ fitted)
         gradient = inputs.T @ (weights * (chances - labels)) + fitted - identity
         step = np.linalg.solve(inputs.T * (weights * chances * (1 - chances)) @ inputs + np.eye(2), gradient)
         fitted = min((fitted - step * size for size in (1, 0.3, 0.03)), key=objective)
     return fitted
+
+
+def shift_for_rate(scores: np.ndarray, weights: np.ndarray, rate: float) -> float:
+    """The shift of the logit that makes the mean prediction `rate`.
+
+    log(share of negatives kept) would do for a perfect model. A regularised one would then predict too few.
+    """
+    low, high = -40.0, 40.0
+    for _ in range(40):
+        middle = (low + high) / 2
+        too_many = np.average(_sigmoid(scores + middle), weights=weights) > rate
+        low, high = (low, middle) if too_many else (middle, high)
+    return middle
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import hashlib
 import itertools
 import math
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfctr.pipeline.artifacts import key_of
 from tfctr.pipeline.cluster import Cluster
 from tfctr.pipeline.training import defaults
 from tfctr.pipeline.training.building import build_model
@@ -79,7 +79,7 @@ class Fitter:
         )
 
     def refit(self, fit: Fit) -> Engine:
-        """A small log is learnt anew, whole, for as long as was best. A large one gets one pass over the rest."""
+        """A small log is learnt anew, whole, for as long as was best. A large one gets one more pass."""
         engine, rows, schedule = fit.engine, self.data.validation, Schedule(1, 1, 1, fit.settings.seed)
         if self.is_small:
             rows = EncodedRows.write(itertools.chain(self.data.train, rows), self.scratch / "all-rows")
@@ -93,10 +93,7 @@ class Fitter:
     def _loop(
         self, engine: Engine, settings: Settings, rows: EncodedRows, schedule: Schedule, title: str
     ) -> Loop:
-        name = hashlib.sha256(
-            repr([settings.get_config("Model", "Training") | {"threads": 0}, title]).encode()
-        )
-        folder = self.scratch / name.hexdigest()[:16]
+        folder = self.scratch / key_of([settings.get_config("Model", "Training") | {"threads": 0}, title])
         return Loop(engine, rows, [], schedule, folder, self._expand, self._cluster_of(settings), title)
 
     def _cluster_of(self, settings: Settings) -> Cluster:

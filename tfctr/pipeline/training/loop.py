@@ -23,7 +23,8 @@ from tfctr.preprocessing.encoded_rows import Chunk, EncodedRows
 from tfctr.solvers.stopping import EarlyStopping
 from tfctr.terminal import logger, progress
 
-CHECKPOINT_SECONDS = 3.0  # at the least between two; for a large model, 20 times what one takes
+CHECKPOINT_SECONDS = 3.0  # at the least between two
+CHECKPOINT_COST = 20  # For a large model, wait this many times as long as one takes.
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Loop:
                 break
             if self.cluster.is_chief and (now := time.perf_counter()) >= next_checkpoint:
                 self._checkpoint(state, history, stopping)
-                next_checkpoint = now + max(CHECKPOINT_SECONDS, 20 * (time.perf_counter() - now))
+                next_checkpoint = now + max(CHECKPOINT_SECONDS, CHECKPOINT_COST * (time.perf_counter() - now))
             self._delete_stale(history)
         if self.cluster.is_chief and (self.schedule.average or history.best_check < self.schedule.checks):
             load_arrays(self._best_file(history.best_check), weights)

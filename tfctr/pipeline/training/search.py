@@ -68,10 +68,14 @@ def _trial(fitter: Fitter, settings: Settings) -> Fit:
     fit = fitter.fit(settings)
     history = fit.history
     logger.info(
-        f"Tried {settings.model} with l2 {settings.l2:.2g} and linear l2 {settings.linear_l2:.2g}: validation loss "
+        f"Tried {settings.model} with {penalties(settings)}: validation loss "
         f"{history.best_loss:.4f} at epoch {history.best_epoch:.3g}, {history.points[-1][3]:,.0f} rows/s"
     )
     return fit
+
+
+def penalties(settings: Settings) -> str:
+    return f"l2 {settings.l2:.2g}, " * (settings.model != "linear") + f"linear l2 {settings.linear_l2:.2g}"
 
 
 def _seconds(fit: Fit, fitter: Fitter) -> float:

@@ -1,0 +1,132 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+import tfctr
+from tests.logs import QUICK, log, saved
+from tfctr.data.synthetic import write_criteo
+
+FAST = ["--model", "fm", "--embedding-dim", "16", "--no-search"]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tfctr.train(
+        log(3000), label="click", output=tmp_path_factory.mktemp("model") / "m", **QUICK
+    ).version
+
+
+def test_predict_keeps_the_order_and_the_kept_columns_whatever_the_file_holds(tfctr_command, model, tmp_path):
+    rows = log(300, seed=1).assign(note=["=cmd", "007", 'a,"b"'] * 100)
+    expected = tfctr.load(model).predict(rows)
+    data = saved(rows[["note", "price", "ad", "site"]], tmp_path / "rows.csv")
+    status, out, _ = tfctr_command("predict", model.parent, data, "--keep", "note")
+    printed = pd.read_csv(io.StringIO(out), dtype={"note": str})
+    assert status == 0 and list(printed.note[:3]) == ["'=cmd", "007", 'a,"b"']
+    np.testing.assert_allclose(printed.prediction, expected, rtol=1e-6)
+
+    assert (
+        tfctr_command("predict", model, data, "--keep", "note", "--output", tmp_path / "p.parquet").status
+        == 0
+    )
+    assert pd.read_parquet(tmp_path / "p.parquet").equals(rows[["note"]].assign(prediction=expected))
+    assert tfctr_command("predict", model, saved(rows[:0], tmp_path / "none.csv")).out == "prediction\n"
+    assert tfctr_command("predict", model, data, "--output", data).status == 2
+    status, _, err = tfctr_command("predict", model, saved(rows.drop(columns="ad"), tmp_path / "less.csv"))
+    assert status == 2 and 'no column "ad"' in err
+
+
+def test_evaluate_agrees_with_scikit_learn(tfctr_command, model, tmp_path):
+    rows = log(500, seed=1)
+    predictions = tfctr.load(model).predict(rows)
+    found = json.loads(tfctr_command("evaluate", model, saved(rows, tmp_path / "rows.csv"), "--json").out)
+    expected = {
+        "rows": 500,
+        "auc": roc_auc_score(rows.click, predictions),
+        "log_loss": log_loss(rows.click, predictions),
+    }
+    assert found == pytest.approx(
+        {**expected, "calibration": predictions.mean() / rows.click.mean()}, rel=1e-5
+    )
+    one_class = saved(rows[rows.click == 0], tmp_path / "zeros.csv")
+    assert json.loads(tfctr_command("evaluate", model, one_class, "--json").out)["auc"] is None
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("short line", "line 40"),
+        ("bad label", 'line 40, column "label"'),
+        ("empty", "empty"),
+        ("missing", "log.tsv"),
+    ],
+)
+def test_bad_input_gives_one_message_and_no_version(tfctr_command, tmp_path, fault, message):
+    path = write_criteo(tmp_path / "log.tsv", 100)
+    lines = path.read_text().splitlines(keepends=True)
+    lines[39] = lines[39][:30] + "\n" if fault == "short line" else "maybe" + lines[39][1:]
+    path.write_text("" if fault == "empty" else "".join(lines))
+    if fault == "missing":
+        path.unlink()
+    status, out, err = tfctr_command("train", path, "--schema", "criteo", "--output", tmp_path / "model")
+    assert (status, out, err.count("Error:")) == (2, "", 1) and message in err.partition("Error:")[2]
+    assert not (tmp_path / "model").exists()
+
+
+def test_an_inspected_schema_can_be_edited_and_passed_back_and_the_gate_exits_with_3(tfctr_command, tmp_path):
+    data, schema = saved(log(2000), tmp_path / "log.csv"), tmp_path / "schema.toml"
+    status, out, _ = tfctr_command("inspect", data, "--label", "click", "--output", schema)
+    assert status == 0 and ["price", "numeric"] in [line.split()[:2] for line in out.splitlines()]
+    schema.write_text(schema.read_text().replace('kind = "numeric"', 'kind = "numeric", encoding = "value"'))
+    train = ["train", data, "--schema", schema, "--output", tmp_path / "model", *FAST]
+    result = json.loads(tfctr_command(*train, "--json").out)
+    assert (
+        result["auc"] > 0.6 and tfctr.load(result["version"]).encoder.fitted["price"]["encoding"] == "value"
+    )
+    status, _, err = tfctr_command(*train, "--ignore", "site")
+    assert status == 3 and '"site" is gone' in err
+
+
+def test_tune_resumes_and_writes_settings_that_train_takes(tfctr_command, tmp_path):
+    data, config = saved(log(2000), tmp_path / "log.csv"), tmp_path / "best.toml"
+    tune = [
+        "tune",
+        data,
+        "--label",
+        "click",
+        "--models",
+        "linear,fm",
+        "--embedding-dim",
+        "16",
+        "--output",
+        config,
+    ]
+    first = json.loads(tfctr_command(*tune, "--trials", "3", "--json").out)["models"]
+    second = json.loads(tfctr_command(*tune, "--trials", "8", "--json").out)["models"]
+    assert [(found["model"], found["trials"]) for found in second] == [("fm", 8), ("linear", 8)]
+    assert second[0]["loss"] <= first[0]["loss"] <= first[0]["default_loss"] == second[0]["default_loss"]
+    assert tfctr_command(*tune, "--budget", "0.001s").out.split()[:2] == ["model", "trials"]
+
+    result = tfctr.train(data, config=config, output=tmp_path / "model")
+    assert result.scores["validation"]["log_loss"] == pytest.approx(second[0]["loss"], abs=1e-5)
+
+
+def test_help_and_a_wrong_option_import_nothing_heavy():
+    program = """
+import sys
+from tfctr.cli import main
+for sys.argv[1:] in (["train", "--help"], ["train", "x", "--lable", "y"], ["train", "x", "--epochs", "0"]):
+    try:
+        main()
+    except SystemExit as stop:
+        print("status", stop.code, sorted({"tensorflow", "keras", "numpy", "pyarrow"} & set(sys.modules)))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-3:] == ["status 0 []", "status 2 []", "status 2 []"]
+    assert "--epochs must be a whole number" in done.stderr

@@ -1,0 +1,34 @@
+"""Public samples train, export and predict with no more than a label or a preset."""
+
+import pytest
+
+import tfctr
+
+SAMPLES = {
+    "deepctr/criteo_sample.txt": ("--label label", 200),
+    "deepctr/criteo_sample.tr.tfrecords": ("--label label", None),
+    "deepctr/movielens_sample.txt": ("--label rating --task regression", 200),
+    "fuxictr/train.parquet": ("--label clk", 100),
+    "fuxictr/train_sample.csv": ("--label clk", 100),
+    "libffm/bigdata.tr.txt": ("", 200),
+    "libffm/train.tiny.csv": ("--schema criteo", 1999),
+    "xlearn/agaricus_test.txt": ("", 1611),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_sample_trains_and_predicts(tfctr_command, real_data, tmp_path, name):
+    (options, rows), data = SAMPLES[name], real_data / "formats" / name
+    trained = tfctr_command("train", data, *options.split(), "--output", tmp_path / "model", "--no-search")
+    assert trained.status == 0, trained.err
+    header, *predictions = tfctr_command("predict", tmp_path / "model", data).out.split()
+    assert header == "prediction" and len(predictions) == (rows or len(predictions))
+    assert len(set(predictions)) > 50 and "nan" not in predictions
+
+
+def test_criteo_reaches_the_auc_of_the_peers(real_data, tmp_path):
+    folder = real_data / "criteo"
+    result = tfctr.train(
+        folder / "train.tsv", test=folder / "test.tsv", schema="criteo", model="fm", output=tmp_path / "m"
+    )
+    assert result.metrics["auc"] >= 0.745

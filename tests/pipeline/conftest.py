@@ -1,0 +1,18 @@
+import pytest
+
+import tfctr
+from tests.logs import QUICK
+from tfctr.pipeline import components, pusher
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    """`tfctr.train` into this test's folder, without the steps that other tests cover."""
+    export = pusher.export
+    monkeypatch.setattr(pusher, "export", lambda *given, **options: export(*given, validate=False, **options))
+    monkeypatch.setattr(components, "write_report", lambda run: None)
+
+    def run(data, **options):
+        return tfctr.train(data, **{"label": "click", "output": tmp_path / "model", **QUICK, **options})
+
+    return run

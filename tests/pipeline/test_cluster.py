@@ -1,0 +1,96 @@
+"""Training on several devices, and in several processes that talk over loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import tfctr
+from tests.logs import log, saved
+
+# The batch is odd, and an epoch's stretches end in short batches, so the shares are uneven.
+OPTIONS = {"label": "click", "model": "deepfm", "hidden_units": "8", "batch_size": 67, "epochs": 2}
+OPTIONS |= {"search": False, "early_stopping": False, "threads": 1}
+
+TRAIN = """
+import json, sys, time
+import tfctr
+from tfctr.pipeline import trainer
+from tfctr.pipeline.training import loop
+
+loop.CHECKPOINT_SECONDS = loop.CHECKPOINT_COST = 0
+if sys.argv[3] == "two devices":
+    import tensorflow as tf
+    halves = [tf.config.LogicalDeviceConfiguration()] * 2
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
+if sys.argv[3] == "stall":
+    trainer._log_check = lambda history: len(history.points) < 3 or (print("stalled", flush=True), time.sleep(600))
+print(tfctr.train(sys.argv[1], **json.loads(sys.argv[2])).version)
+"""
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    data = saved(log(3431), folder / "log.csv")
+    return data, tfctr.train(data, output=folder / "model", **OPTIONS).version
+
+
+@pytest.fixture
+def start(alone, tmp_path):
+    started = []
+
+    def run(mode="", **environment):
+        options = json.dumps({**OPTIONS, "output": str(tmp_path / "model")})
+        command = [sys.executable, "-c", TRAIN, str(alone[0]), options, mode]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, env={**os.environ, **environment}, **pipes))
+        return started[-1]
+
+    yield run
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def start_workers(start, modes):
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]}
+    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in range(2)]
+    return [
+        start(mode, TF_CONFIG=config, no_grpc_proxy="*") for mode, config in zip(modes, configs, strict=True)
+    ]
+
+
+def assert_same_weights(first, second):
+    for ours, theirs in zip(*(tfctr.restore(path)[0].get_weights() for path in (first, second)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_two_devices_give_the_weights_of_one(alone, start, tmp_path):
+    process = start("two devices")
+    _, messages = process.communicate(timeout=300)
+    assert process.returncode == 0 and "2 devices" in messages, messages
+    assert_same_weights(tmp_path / "model", alone[1])
+
+
+def test_two_workers_resume_after_one_is_killed_and_give_the_weights_of_one(alone, start, tmp_path):
+    chief, other = start_workers(start, ["", "stall"])
+    assert other.stdout.readline() == "stalled\n", other.stderr.read()
+    time.sleep(1)
+    other.kill()
+    chief.communicate(timeout=300)
+    assert chief.returncode != 0 and not (tmp_path / "model").exists()
+
+    workers = start_workers(start, ["", ""])
+    (published, messages), (nothing, _) = (worker.communicate(timeout=300) for worker in workers)
+    assert [worker.returncode for worker in workers] == [0, 0], messages
+    assert "Resuming from the checkpoint" in messages
+    assert (published.strip(), nothing.strip()) == (str(tmp_path / "model" / "1"), "None")
+    assert os.listdir(tmp_path / "model") == ["1"]  # noqa: PTH208
+    assert_same_weights(tmp_path / "model", alone[1])

@@ -1,0 +1,148 @@
+import errno
+import logging
+import os
+
+import numpy as np
+import pytest
+
+import tfctr
+from tests.logs import clicks, log, saved
+from tfctr.pipeline import gate, trainer
+from tfctr.pipeline.training.arrays import read_arrays
+from tfctr.serving.metadata import read_metadata
+from tfctr.serving.versions import list_versions
+
+
+def reused(result):
+    return {timing.component for timing in result.timings if timing.cached}
+
+
+def test_a_rerun_skips_what_is_unchanged_notices_a_changed_file_and_keeps_few_artifacts(train, tmp_path):
+    data = saved(log(3000), tmp_path / "log.csv")
+    assert not reused(train(data))
+    assert reused(train(data)) == {"ExampleGen", "StatisticsGen", "Transform", "Trainer"}
+    assert reused(train(data, epochs=3, force=True)) == {"ExampleGen", "StatisticsGen", "Transform"}
+    before = data.stat()
+    for site in "345":  # The same size and time, and other bytes.
+        data.write_text(data.read_text().replace(f"s{site},", f"t{site},"))
+        os.utime(data, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert not reused(train(data, force=True))
+    artifacts = tmp_path / ".tfctr" / "model" / "artifacts"
+    assert len(list(artifacts.glob("ExampleGen-*"))) == 2 and len(list(artifacts.glob("Trainer-*"))) <= 3
+
+
+def test_shuffled_labels_do_not_replace_a_good_model_unless_forced(train, tmp_path):
+    rows = log(12_000)
+    good = train(rows).version
+    shuffled = rows.assign(click=np.random.default_rng(0).permutation(rows.click))
+    with pytest.raises(tfctr.GateError, match=r"hardly better than a constant.*--force") as refusal:
+        train(shuffled)
+    with pytest.raises(tfctr.GateError, match="worse than the published model"):
+        train(rows, model="linear", test=log(3000, seed=1))
+    assert refusal.value.exit_status == 3 and list_versions(tmp_path / "model") == [good]
+    assert train(rows, seed=1).version.name == "2"  # Noise alone refuses nothing.
+    assert train(shuffled, force=True).version.name == "3"
+
+
+def test_a_first_version_that_learnt_nothing_is_published_with_a_warning(train):
+    rows = log(3000)
+    result = train(rows.assign(click=np.random.default_rng(0).permutation(rows.click)))
+    assert result.version.name == "1" and "no better than a constant" in " ".join(result.warnings)
+
+
+def test_a_retrain_keeps_the_schema_and_may_not_change_the_request(train):
+    rows = log(3000)
+    first = train(rows)
+    assert not first.warnings
+    assert train(rows.assign(added=rows.site), label=None).schema == first.schema
+    with pytest.raises(tfctr.GateError, match='"price" is gone'):
+        train(rows, ignore="price")
+    with pytest.raises(tfctr.InputError, match='"price": "cheap" is not a number'):
+        train(rows.assign(price="cheap"))
+
+
+def test_a_test_file_that_was_trained_on_does_not_judge(train, tmp_path):
+    data = saved(log(3000), tmp_path / "log.csv")
+    result = train(data, test=data)
+    assert "held out" in result.scores and "trained on" in " ".join(result.warnings)
+
+
+def test_calibration_is_refused_only_beyond_noise():
+    rows, chances = clicks(20_000)
+
+    def verdict(factor, count):
+        return gate.miscalibrated(
+            {"labels": rows.click.to_numpy()[:count], "predictions": factor * chances[:count]}
+        )
+
+    assert "badly calibrated" in verdict(0.7, 20_000)
+    assert verdict(1.0, 20_000) is None and verdict(0.7, 20) is None
+
+
+def test_the_validator_says_what_changed(train):
+    rows = log(3000).assign(shop_id=np.arange(3000) % 9)
+    train(rows)
+    today = log(3000, seed=1, base=-2.5).assign(site="", shop_id=[f"x{i % 9}" for i in range(3000)])
+    today = today.assign(ad=today.ad + "-new", price=today.price * 100)
+    said = "\n".join(train(today, force=True).warnings)
+    for finding in ('"site" has gone empty', '"shop_id" has changed type', '100% of the values in "ad"'):
+        assert finding in said
+    assert '"price" has shifted' in said and "The label's rate is" in said
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "deepfm", "hidden_units": (8,), "epochs": 3}])
+def test_a_warm_start_keeps_old_rows_adds_new_ones_and_learns_no_file_twice(train, tmp_path, caplog, options):
+    monday = saved(log(6000, sites=10), tmp_path / "monday.csv")
+    tuesday = log(6000, seed=1).query("site not in ['s0', 's1']")
+    first = train(monday, **options)
+    days = [saved(log(6000, sites=10), tmp_path / "copy.csv"), saved(tuesday, tmp_path / "tuesday.csv")]
+    with caplog.at_level(logging.INFO, "tfctr"):
+        second = train(days, warm_start=first.version, model=None, embedding_dim=None, epochs=3)
+    assert "Left out 1 file" in caplog.text
+    assert [file["name"] for file in read_metadata(second.version)["data"]["files"]] == [
+        "monday.csv",
+        "tuesday.csv",
+    ]
+
+    (old, old_encoder), (new, new_encoder) = tfctr.restore(first.version), tfctr.restore(second.version)
+    old_sites, new_sites = (encoder.vocabulary("site").to_pylist() for encoder in (old_encoder, new_encoder))
+    assert new_sites[:10] == old_sites and len(new_sites) == 20
+    assert new_encoder.fitted["price"] == old_encoder.fitted["price"]
+    absent = new.layout.rows("site").start + 2 + old_sites.index("s0")
+    np.testing.assert_allclose(new.embedding.table[absent], old.embedding.table[absent], rtol=1e-5)
+    artifact = read_metadata(second.version)["training"]["artifact"]
+    state = dict(read_arrays(tmp_path / ".tfctr" / "model" / "artifacts" / artifact / "optimizer"))
+    touches = state["fused_by_row"][:, 3] if not options else state["touches_1_by_row"]
+    assert touches[absent] > 0  # Tuesday never touched it, so this is Monday's state.
+
+    assert (
+        train(days, warm_start=tmp_path / "model", model=None, embedding_dim=None).version == second.version
+    )
+
+
+def test_a_warm_start_can_forget_old_values_and_keeps_the_shape(train, tmp_path):
+    def day(number, rows):
+        return rows.assign(when=np.datetime64("2026-03-01") + np.timedelta64(number, "D"))
+
+    first = train(day(0, log(3000)), time="when", ignore="when")
+    later = day(40, log(3000, seed=1, sites=5))
+    second = train(later, warm_start=first.version, forget_after="30d", force=True)
+    assert sorted(tfctr.restore(second.version)[1].vocabulary("site").to_pylist()) == [
+        f"s{i}" for i in range(5)
+    ]
+    with pytest.raises(tfctr.InputError, match="keeps the model's shape"):
+        train(later, warm_start=first.version, embedding_dim=3)
+
+
+def test_a_full_disk_harms_no_version_and_the_rerun_completes(train, tmp_path, monkeypatch):
+    first = train(log(2000)).version
+    data = saved(log(2000, seed=1), tmp_path / "log.csv")
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(trainer, "save_arrays", full)
+        train(data)
+    assert list((tmp_path / "model").iterdir()) == [first]
+    assert train(data).version.name == "2"

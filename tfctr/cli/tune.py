@@ -1,0 +1,72 @@
+"""`tfctr tune`"""
+
+import dataclasses
+import importlib.util
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tfctr.cli.options import Data, Json, with_settings
+from tfctr.cli.printing import print_json, print_table
+from tfctr.errors import InputError
+from tfctr.settings import DURATION, Settings, parse_option
+
+
+@with_settings("Data", "Model", "Training")
+def tune(
+    data: Data,
+    settings: Settings,
+    save_to: Annotated[
+        Path, typer.Option("--output", metavar="FILE", help="The best settings, for `train --config`.")
+    ] = Path("tuned.toml"),
+    budget: Annotated[
+        str, typer.Option(metavar="TIME", help="How long to search, such as 90s or 2h.")
+    ] = "5m",
+    trials: Annotated[
+        int | None, typer.Option(min=1, help="The most trials for a model, earlier runs' too.")
+    ] = None,
+    models: Annotated[
+        str, typer.Option(metavar="NAMES", help="The models to compare, unless --model.")
+    ] = "fm,ffm,deepfm",
+    folder: Annotated[
+        str | None, typer.Option("--workdir", metavar="DIR", help="Where encoded rows and trials are kept.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Search for better settings, and compare models. Run it again to search further."""
+    seconds = parse_option("budget", DURATION, budget)
+    names = (
+        [settings.model]
+        if settings.model
+        else [Settings(model=n.strip()).model or "" for n in models.split(",")]
+    )
+    if importlib.util.find_spec("optuna") is None:
+        raise InputError("Tuning needs Optuna. Install tfctr with its extra: pip install '.[tune]'.")
+    if save_to.is_dir():
+        raise InputError(f"--output is the settings file to write, and {save_to} is a folder.")
+    from tfctr.pipeline.artifacts import Store
+    from tfctr.pipeline.runner import open_job
+
+    workdir = folder or str(save_to.parent / ".tfctr" / save_to.name)
+    alone = dataclasses.replace(settings, output=None, warm_start=None, forget_after=None, distribute=False)
+    with (store := Store(Path(workdir))).locked():
+        job = open_job(data, dataclasses.replace(alone, workdir=workdir), store)
+        from tfctr.pipeline import tuning
+
+        results = tuning.tune(job, names, seconds, trials)
+    save_to.parent.mkdir(parents=True, exist_ok=True)
+    dataclasses.replace(settings, **results[0].options).save(save_to)
+    if json:
+        print_json({"settings_file": save_to, "models": [dataclasses.asdict(result) for result in results]})
+        return
+    rows = [(r.model, r.trials, f"{r.default_loss:.4f}", f"{r.loss:.4f}", _shown(r.options)) for r in results]
+    print_table(["model", "trials", "first loss", "best loss", "best settings"], rows)
+    print(f"To use the best: tfctr train DATA --config {save_to} --output DIR")
+
+
+def _shown(options: dict[str, object]) -> str:
+    values = {name: f"{value:.2g}" if isinstance(value, float) else value for name, value in options.items()}
+    return " ".join(
+        f"{name}={value}" for name, value in values.items() if name not in ("model", "solver", "l2_scaling")
+    )
