@@ -45,7 +45,7 @@ class Axis:
 
     @property
     def labels(self) -> list[tuple[float, str]]:
-        texts = (f"{tick * 100:g}%" if self.percent else f"{tick:g}" for tick in self.ticks)
+        texts = (f"{tick * 100:.8g}%" if self.percent else f"{tick:.8g}" for tick in self.ticks)
         return list(zip(self.place(self.ticks), texts, strict=True))
 
 

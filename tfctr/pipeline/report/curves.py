@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def charts(run: Run) -> list[Chart]:
     ) -> None:
         styled = zip(models.items(), ("main", "other"), strict=False)
         lines = [Line(name, style, *curve(scored)) for (name, scored), style in styled]
-        if lines := [line for line in lines if len(line.x) and np.isfinite([line.x, line.y]).all()]:
+        if lines := [line for line in lines if len(line.x) and np.isfinite(np.r_[line.x, line.y]).all()]:
             found.append(Chart(*texts, [*lines, *filter(None, [guide])], percent))
 
     def diagonal() -> Line:
@@ -51,10 +51,10 @@ def charts(run: Run) -> list[Chart]:
         add(calibration, (*_CALIBRATION, "predicted rate", "actual rate"), diagonal(), "xy")
         add(lift, _LIFT, Line("chance", "guide", [0, 1], [1, 1]), "x")
     if run.task == "binary":
-        add(_histogram(lambda y, p: p, models["this model"]), _PREDICTIONS, percent="xy")
+        add(_histogram(lambda y, p: p, models.values()), _PREDICTIONS, percent="xy")
     elif run.task == "regression":
         add(calibration, (*_CALIBRATION, "mean prediction", "mean label"), diagonal())
-        add(_histogram(lambda y, p: p - y, models["this model"]), _ERRORS, percent="y")
+        add(_histogram(lambda y, p: p - y, models.values()), _ERRORS, percent="y")
     else:
         add(_by_cutoff(metrics.recall), _RECALL, percent="y")
         add(_by_cutoff(metrics.ndcg), _NDCG)
@@ -113,10 +113,11 @@ def _above_thresholds(scored: Chunk) -> Curve:
 
 
 def _histogram(
-    values: Callable[[np.ndarray, np.ndarray], np.ndarray], like: Chunk
+    values: Callable[[np.ndarray, np.ndarray], np.ndarray], models: Iterable[Chunk]
 ) -> Callable[[Chunk], Curve]:
-    typical = values(*_arrays(like)[:2])
-    edges = np.linspace(*np.quantile(typical, [0.005, 0.995]), int(np.clip(len(typical) ** 0.5, 2, 30)) + 1)
+    pooled = np.concatenate([values(*_arrays(scored)[:2]) for scored in models])
+    low, high = np.quantile(pooled, [0.005, 0.995]).tolist()
+    edges = np.linspace(low, high, int(np.clip(len(pooled) ** 0.5, 2, 30)) + 1)
 
     def steps(scored: Chunk) -> Curve:
         y, p, w = _arrays(scored)

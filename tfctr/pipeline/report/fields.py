@@ -15,7 +15,7 @@ from tfctr.preprocessing.datasets import encode_chunk
 from tfctr.preprocessing.encoded_rows import Chunk, batch_of
 from tfctr.schema import Tokens
 
-_BUDGET = 60_000_000  # numbers looked up, over all the shuffles
+_BUDGET = 120_000_000  # numbers looked up, over all the shuffles
 _FEWEST_ROWS, _MOST_ROWS = 24, 1024
 _MOST_FIELDS, _MAPPED_FIELDS, _LISTED_PAIRS = 150, 40, 10
 

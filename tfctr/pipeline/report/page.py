@@ -11,6 +11,7 @@ from typing import Any
 
 import jinja2
 
+from tfctr.pipeline.gate import CALIBRATION
 from tfctr.pipeline.report import fields
 from tfctr.pipeline.report.curves import charts
 from tfctr.pipeline.report.intervals import SHARES, estimates
@@ -119,5 +120,5 @@ def _template() -> jinja2.Template:
         "measure": _measure,
         "count": lambda count: "–" if count is None else f"{count:,}",
     }
-    environment.globals |= {"SHARES": SHARES, "SCORED_ROWS": SCORED_ROWS}
+    environment.globals |= {"CALIBRATION": CALIBRATION, "SHARES": SHARES, "SCORED_ROWS": SCORED_ROWS}
     return environment.get_template("report.html")

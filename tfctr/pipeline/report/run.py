@@ -35,8 +35,11 @@ class Run:
 
     @property
     def main_rows(self) -> str | None:
-        """The rows that the report leads with: the gate's, or else the validation rows."""
-        return self.evaluation.gate_rows or ("validation" if "validation" in self.evaluation.scored else None)
+        """The rows that the report leads with. Held-out rows are few, so they lead only in a comparison."""
+        evaluation = self.evaluation
+        if evaluation.published or evaluation.gate_rows == "test" or "validation" not in evaluation.scored:
+            return evaluation.gate_rows
+        return "validation"
 
     @property
     def scored(self) -> dict[str, Chunk]:

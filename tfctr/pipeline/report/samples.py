@@ -51,21 +51,17 @@ def unseen_rows(run: Run) -> Unseen | None:
     if (name := run.evaluation.gate_rows) is None:
         return None
     scored, copies = run.scored[name], 1 + SAMPLED_NEGATIVES if run.data.catalogue else 1
-    batches, picks, places, start = [], [], [], 0
-    for batch, rows in _evaluated(_MappedExamples(run.examples.artifact), name, positives_only=copies > 1):
-        batches.append(batch)
-        picks.append(rows)
-        places.append(range(start, start := start + len(rows)))
-    if not batches:
-        return None
+    examples = _MappedExamples(run.examples.artifact)
+    batches, picks = zip(*_evaluated(examples, name, positives_only=copies > 1), strict=True)
+    starts = np.cumsum([0, *map(len, picks)])  # of each batch's rows, among all that were scored
     spread = np.unique(np.linspace(0, len(batches) - 1, _RAW_BATCHES).round().astype(int))
-    pool = np.concatenate([np.arange(places[i].start, places[i].stop) for i in spread])
+    pool = np.concatenate([np.arange(starts[i], starts[i + 1]) for i in spread])
     most = min(_RAW_ROWS, SCORED_ROWS // copies, max(_RAW_CELLS // run.data.encoder.layout.num_slots, 1))
     grouped = run.task == "ranking" and copies == 1
     chosen = pool[thinned(len(pool), most, scored["groups"][pool] if grouped else None)]
     parts = []
     for i in spread:
-        own = chosen[(chosen >= places[i].start) & (chosen < places[i].stop)] - places[i].start
+        own = chosen[(chosen >= starts[i]) & (chosen < starts[i + 1])] - starts[i]
         part = batches[i].take(picks[i][own])
         parts.append(pa.record_batch([plain(column) for column in part.columns], part.schema.names))
     scored_rows = (chosen[:, None] * copies + np.arange(copies)).ravel()
@@ -83,13 +79,11 @@ def _evaluated(
     examples: Examples, name: str, positives_only: bool
 ) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
     """Each batch that the Evaluator scored rows of, and those rows."""
-    whole = (
-        ((batch, np.full(len(batch), GATE, np.uint8)) for batch in examples.batches(name))
-        if name == "test"
-        else None
+    pairs = (
+        ((batch, None) for batch in examples.batches(name)) if name == "test" else examples.split_batches()
     )
-    for batch, splits in whole or examples.split_batches():
-        rows = np.flatnonzero(splits == GATE)
+    for batch, splits in pairs:
+        rows = np.arange(len(batch)) if splits is None else np.flatnonzero(splits == GATE)
         if positives_only and LABEL in batch.schema.names:
             rows = rows[batch[LABEL].to_numpy()[rows] > 0]
         if len(rows):

@@ -18,7 +18,7 @@ _NAME, _ANY_NAME = "%Y-%m-%dT%H-%M-%S.%fZ", "????-??-??T??-??-??.??????Z.html"
 
 
 def write_report(run: Run) -> Path | None:
-    """The page's path, or None if it could not be written. TensorBoard's logs are written too, if asked for."""
+    """The page's path, or None if it could not be written. With --tensorboard, its logs are written too."""
     settings, now = run.job.settings, datetime.now(UTC)
     if settings.tensorboard:
         with _only_warning("TensorBoard's logs"):
