@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -28,6 +30,9 @@ class Feature:
     name: str
     kind: ClassVar[str]
 
+    def __post_init__(self) -> None:
+        _check_types(self, f'Feature "{self.name}"')
+
     def _require(self, holds: bool, rule: str) -> None:
         if not holds:
             raise InputError(f'Feature "{self.name}": {rule}.')
@@ -35,7 +40,7 @@ class Feature:
     def _require_counts(self, *options: str, most: int = 2**31 - 1) -> None:
         for option in options:
             value = getattr(self, option)
-            holds = value is None or (isinstance(value, int) and 1 <= value <= most)
+            holds = value is None or 1 <= value <= most
             self._require(holds, f"{option} must be a whole number from 1 to {most:,}, not {value!r}")
 
 
@@ -54,6 +59,7 @@ class Tokens(Feature):
     shares: str | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require_counts("min_count", "max_size", "hash_buckets")
 
     @property
@@ -85,7 +91,7 @@ class MultiValued(Tokens):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_counts("max_length", most=MAX_LIST_LENGTH)
-        self._require(isinstance(self.separator, str) and self.separator != "", "separator must be some text")
+        self._require(self.separator != "", "separator must be some text")
         self._require(not (self.weighted and self.separator == ":"), '":" already marks the weights')
 
 
@@ -120,6 +126,7 @@ class Numeric(Feature):
     bins: int | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require(self.encoding in (None, *NUMERIC_ENCODINGS), f"encoding is one of {NUMERIC_ENCODINGS}")
         self._require_counts("bins", most=MAX_LIST_LENGTH)
 
@@ -132,6 +139,7 @@ class Vector(Feature):
     dim: int
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require_counts("dim", most=MAX_LIST_LENGTH)
 
 
@@ -148,8 +156,9 @@ class Timestamp(Feature):
     parts: Sequence[str] = ("hour", "weekday")
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "parts", tuple(self.parts))
+        super().__post_init__()
         self._require(bool(self.parts) and set(self.parts) <= set(TIME_PARTS), f"parts are from {TIME_PARTS}")
+        self._require(len(set(self.parts)) == len(self.parts), "parts names a part twice")
 
 
 _KINDS = {kind.kind: kind for kind in (Categorical, MultiValued, SparseRow, Numeric, Vector, Timestamp)}
@@ -173,20 +182,24 @@ class Schema:
     training_only: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "features", tuple(self.features))
-        object.__setattr__(self, "columns", tuple(self.columns))
+        _check_types(self, "The schema")
         names = [feature.name for feature in self.features]
         if self.task not in TASKS:
             raise InputError(f'The task is one of {", ".join(TASKS)}, not "{self.task}".')
         if not self.served_features:
             raise InputError("The schema has no features to predict from.")
-        if repeated := [name for name in names if names.count(name) > 1]:
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f'The schema lists the feature "{repeated[0]}" twice.')
         if self.label in names:
             raise InputError(f'"{self.label}" is the label, so it cannot be a feature too.')
-        for name in self.training_only:
+        for name, value in self.training_only.items():
             if not isinstance(self[name], Categorical | Numeric):
                 raise InputError(f'"{name}" must be categorical or numeric to be training-only.')
+            if isinstance(self[name], Numeric):
+                try:
+                    float(value)
+                except ValueError:
+                    raise InputError(f'"{name}" is numeric, so it cannot be fixed at "{value}".') from None
         for feature in self.features:
             if isinstance(feature, Tokens) and feature.shares is not None:
                 owner = self[feature.shares]
@@ -215,10 +228,15 @@ class Schema:
     def from_config(cls, config: Mapping[str, Any]) -> Schema:
         options = dict(config)
         check_format_version(options.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, "The schema")
-        features = []
-        for entry in map(dict, options.pop("features", [])):
-            kind, what = entry.pop("kind", None), f'Feature "{entry.get("name", "")}"'
-            if kind not in _KINDS:
+        features, entries = [], options.pop("features", [])
+        if not isinstance(entries, list | tuple) or not all(isinstance(entry, Mapping) for entry in entries):
+            raise InputError(
+                'features must be a list of tables such as { name = "site", kind = "categorical" }.'
+            )
+        for number, entry in enumerate(map(dict, entries), 1):
+            kind = entry.pop("kind", None)
+            what = f'Feature "{entry["name"]}"' if "name" in entry else f"Feature {number}"
+            if not isinstance(kind, str) or kind not in _KINDS:
                 raise InputError(f"{what}: kind is one of {', '.join(_KINDS)}, not {kind!r}.")
             features.append(_build(_KINDS[kind], entry, what))
         return _build(cls, {**options, "features": features}, "The schema")
@@ -255,7 +273,46 @@ def _build(kind: type[Any], options: Mapping[str, Any], what: str) -> Any:
     known = [field.name for field in dataclasses.fields(kind)]
     if unknown := [name for name in options if name not in known]:
         raise InputError(f'{what} has no option "{unknown[0]}". Its options are {", ".join(known)}.')
-    try:
-        return kind(**options)
-    except TypeError as error:
-        raise InputError(f"{what}: {error}.") from None
+    for field in dataclasses.fields(kind):
+        if field.default is field.default_factory is dataclasses.MISSING and field.name not in options:
+            raise InputError(f'{what} needs the option "{field.name}".')
+    return kind(**options)
+
+
+def _of(kind: Any, value: Any) -> Any:
+    # To Python, true is a number and text is a list.
+    if not isinstance(value, kind) or isinstance(
+        value, {Integral: bool, Iterable: str | Mapping}.get(kind, ())
+    ):
+        raise TypeError
+    return value
+
+
+def _fixed_values(values: Any) -> dict[str, str]:
+    return {name: str(_of(str | Real, value)).strip() for name, value in _of(Mapping, values).items()}
+
+
+# By annotation: what an option must be, and how it is stored.
+_TYPES: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "str": ("text", lambda v: _of(str, v)),
+    "int": ("a whole number", lambda v: int(_of(Integral, v))),
+    "bool": ("true or false", lambda v: _of(bool, v)),
+    "Sequence[str]": ("a list of names", lambda v: tuple(_of(str, item) for item in _of(Iterable, v))),
+    "Sequence[Feature]": (
+        'a list of features such as Categorical("site")',
+        lambda v: tuple(_of(tuple(_KINDS.values()), item) for item in _of(Iterable, v)),
+    ),
+    "Mapping[str, str]": ("a table such as { position = 1 }", _fixed_values),
+}
+
+
+def _check_types(described: Feature | Schema, what: str) -> None:
+    for field in dataclasses.fields(described):
+        value = getattr(described, field.name)
+        if value is None and field.default is None:
+            continue
+        expected, stored = _TYPES[str(field.type).removesuffix(" | None")]
+        try:
+            object.__setattr__(described, field.name, stored(value))
+        except TypeError:
+            raise InputError(f"{what}: {field.name} must be {expected}, not {value!r}.") from None

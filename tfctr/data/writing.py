@@ -5,8 +5,11 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import shutil
 import sys
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +17,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tfctr.data.table import plain
+from tfctr.data.values.ids import to_text
 from tfctr.errors import InputError
 
-_FORMULA = r"^[=+\-@\t\r]"
+_FORMULA = r"^[=+\-@\t\r\n]"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _NEEDS_QUOTES = '[,"\r\n]'
 
 
 def write_table(batches: Iterable[pa.RecordBatch], path: str | os.PathLike[str] | None = None) -> None:
-    """Write one or more batches: Parquet if `path` ends in .parquet, else CSV, and with None to standard output.
+    """Write batches: Parquet if `path` ends in .parquet, else CSV, and with None to standard output.
 
     In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
@@ -32,47 +37,95 @@ def write_table(batches: Iterable[pa.RecordBatch], path: str | os.PathLike[str] 
         _write_csv(batches, sys.stdout.buffer)
         return
     path = Path(path)
-    # A pipe or a device cannot be replaced.
-    partial = path if path.exists() and not path.is_file() else path.with_name(f".{os.getpid()}-{path.name}")
+    # A pipe or a device cannot be replaced, and a link should not be.
+    in_place, target = path.exists() and not path.is_file(), path.resolve()
+    partial = path if in_place else target.with_name(f".{os.getpid()}-{path.name}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.parent.mkdir(parents=True, exist_ok=True)
         sink = pa.output_stream(partial, compression="detect")
     except OSError as error:
-        raise InputError(f"{path} cannot be written: {os.strerror(error.errno or 0)}.") from None
+        raise InputError(
+            f"{path} cannot be written: {os.strerror(error.errno) if error.errno else error}."
+        ) from None
     try:
         with sink:
+            if path.is_file():
+                shutil.copymode(path, partial)
             (_write_parquet if path.suffix.lower() == ".parquet" else _write_csv)(batches, sink)
-        if partial != path:
-            partial.replace(path)
+        if not in_place:
+            partial.replace(target)
     finally:
-        if partial != path:
+        if not in_place:
             partial.unlink(missing_ok=True)
 
 
-def _write_parquet(batches: Iterable[pa.RecordBatch], sink: Any) -> None:
-    first = next(batches := iter(batches))
-    with pq.ParquetWriter(sink, first.schema) as writer:
-        for batch in itertools.chain([first], batches):
-            writer.write_batch(batch.cast(first.schema))
+def _write_parquet(batches: Iterator[pa.RecordBatch], sink: Any) -> None:
+    """A file has one type a column. When a batch needs a wider one, the rows so far are written again."""
+    first = next(batches, pa.record_batch({}))
+    schema, batches = _fit(first, first.schema).schema, itertools.chain([first], batches)
+    with ExitStack() as stack:
+        while True:
+            draft = stack.enter_context(tempfile.TemporaryFile())
+            with pq.ParquetWriter(draft, schema) as writer:
+                for batch in batches:
+                    fitted = _fit(batch, schema)
+                    if fitted.schema != schema:
+                        break
+                    writer.write_batch(fitted)
+                else:
+                    break
+            schema = fitted.schema
+            batches = itertools.chain(pq.ParquetFile(draft).iter_batches(), [batch], batches)
+        draft.seek(0)
+        shutil.copyfileobj(draft, sink)
+
+
+def _fit(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """The batch in the schema's types, or in wider ones that lose nothing, or else as text."""
+
+    def fit(column: pa.Array, kind: pa.DataType) -> pa.Array:
+        both = [pa.schema({"": plain(pa.nulls(0, kind)).type}), pa.schema({"": column.type})]
+        try:
+            return column.cast(pa.unify_schemas(both, promote_options="permissive").types[0])
+        except pa.ArrowException:
+            return _text(column)
+
+    return pa.record_batch(list(map(fit, map(plain, batch.columns), schema.types)), batch.schema.names)
 
 
 def _write_csv(batches: Iterable[pa.RecordBatch], sink: Any) -> None:
     for number, batch in enumerate(batches):
         if number == 0:
             sink.write((",".join(_cells(pa.array(batch.schema.names)).to_pylist()) + "\n").encode())
-        lines = pc.binary_join_element_wise(*map(_cells, batch.columns), ",")
+        lines = pc.binary_join_element_wise(*map(_cells, map(plain, batch.columns)), ",")
+        if batch.num_columns == 1:  # Readers pass over a blank line.
+            lines = pc.if_else(pc.equal(lines, ""), '""', lines)
         text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
         sink.write(text.as_buffer().to_pybytes() + b"\n" * bool(len(lines)))
 
 
 def _cells(column: pa.Array) -> pa.Array:
     """A column as CSV cells. Arrow's writer would quote all text, numbers read as text included."""
+    text = _text(column).fill_null("")
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-        return column.cast(pa.string()).fill_null("")
-    if pa.types.is_nested(column.type):
-        column = pa.array([None if v is None else json.dumps(v, default=str) for v in column.to_pylist()])
-    text = column.cast(pa.string()).fill_null("")
+        return text
     formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
     text = pc.if_else(formula, pc.binary_join_element_wise("'", text, ""), text)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(text, _NEEDS_QUOTES), quoted, text)
+
+
+def _text(column: pa.Array) -> pa.Array:
+    if pa.types.is_nested(column.type):
+        rows = column.to_pylist()
+        column = pa.array(
+            [None if v is None else json.dumps(v, ensure_ascii=False, default=_in_json) for v in rows]
+        )
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowInvalid:  # Bytes that are not UTF-8.
+        return pc.if_else(column.is_valid(), to_text(column), None)
+
+
+def _in_json(value: object) -> str:
+    return _text(pa.array([value]))[0].as_py() if isinstance(value, bytes) else str(value)

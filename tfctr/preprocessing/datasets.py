@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -37,35 +40,60 @@ def keras_arguments(chunk: Chunk, ranking: bool) -> tuple[Any, ...]:
     if "labels" not in chunk:
         return (batch_of(chunk),)
     targets = chunk["labels"][:, None]
-    if ranking:
-        groups = np.cumsum(np.r_[False, chunk["groups"][1:] != chunk["groups"][:-1]])
-        targets = np.column_stack([targets, groups.astype(np.float32)])
+    if ranking:  # Small numbers, since a float32 cannot hold a fingerprint.
+        targets = tf.stack([chunk["labels"], tf.cast(tf.unique(chunk["groups"]).idx, tf.float32)], axis=1)
     return (batch_of(chunk), targets, *([chunk["weights"]] if "weights" in chunk else []))
 
 
 def cached_dataset(
     encode: Encode, rows: Iterable[pa.RecordBatch], ranking: bool, batch_size: int, shuffle: bool, seed: int
 ) -> tf.data.Dataset:
-    cache = tempfile.TemporaryDirectory(prefix="tfctr-")
-    encoded = EncodedRows.write((encode_chunk(encode, batch) for batch in rows), Path(cache.name))
-    if not len(encoded):
-        raise InputError("There are no rows to make a dataset from.")
-    ranking = ranking and "groups" in encoded
-    if ranking and shuffle:
-        encoded.sort_by_group()
-    epochs = itertools.count()
+    if batch_size < 1:
+        raise InputError(f"batch_size must be 1 or more, not {batch_size}.")
 
-    def segments(_keep_alive: object = cache) -> Iterator[tuple[Any, ...]]:
-        random = np.random.default_rng([seed, next(epochs)])
-        chunks = (encoded.shuffled(s, random) for s in encoded.segments(random)) if shuffle else encoded
-        return (keras_arguments(chunk, ranking) for chunk in chunks)
-
-    def with_values(batch: dict[str, tf.Tensor], *targets: tf.Tensor) -> Any:
-        batch = {"values": tf.ones_like(batch["ids"], tf.float32), **batch}
+    def arguments(chunk: dict[str, tf.Tensor]) -> Any:
+        batch, *targets = keras_arguments(
+            {"values": tf.ones_like(chunk["ids"], tf.float32), **chunk}, ranking
+        )
         return (batch, *targets) if targets else batch
 
-    example = keras_arguments(next(iter(encoded)), ranking)
-    specs = tf.nest.map_structure(lambda array: tf.TensorSpec([None, *array.shape[1:]], array.dtype), example)
-    batches = tf.data.Dataset.from_generator(segments, output_signature=specs).prefetch(1).rebatch(batch_size)
+    folder = Path(tempfile.mkdtemp(prefix="tfctr-"))
+    try:
+        encoded = EncodedRows.write((encode_chunk(encode, batch) for batch in rows), folder)
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    weakref.finalize(encoded, shutil.rmtree, folder, ignore_errors=True)
+    if not len(encoded):
+        raise InputError("There are no rows to make a dataset from.")
+    if ranking and "labels" in encoded and "groups" not in encoded:
+        raise InputError("Ranking compares the rows of a group. Name the group's column in the schema.")
+    if ranking and shuffle and "groups" in encoded:
+        encoded.sort_by_group()
+    batches = _segments(encoded, shuffle, seed).prefetch(1).rebatch(batch_size)
     count = tf.data.experimental.assert_cardinality(-(-len(encoded) // batch_size))
-    return batches.map(with_values).apply(count).prefetch(2)
+    return batches.map(arguments).apply(count).prefetch(2)
+
+
+def _segments(encoded: EncodedRows, shuffle: bool, seed: int) -> tf.data.Dataset:
+    """An epoch, a segment at a time. `from_generator` would retune malloc for the whole process."""
+    epochs = itertools.count()
+
+    @functools.lru_cache(maxsize=2)
+    def plan(epoch: int) -> list[np.ndarray]:
+        return encoded.segments(np.random.default_rng([seed, epoch])) if shuffle else encoded.in_order()
+
+    def read(epoch: np.int64, index: np.int64) -> list[np.ndarray]:
+        segment, random = plan(int(epoch))[index], np.random.default_rng([seed, epoch, index + 1])
+        return list((encoded.shuffled(segment, random) if shuffle else encoded.read(segment)).values())
+
+    def segment(epoch: tf.Tensor, index: tf.Tensor) -> dict[str, tf.Tensor]:
+        arrays = tf.numpy_function(read, [epoch, index], [kind.base for kind in encoded.types.values()])
+        named = zip(encoded.types.items(), tf.nest.flatten(arrays), strict=True)
+        return {key: tf.ensure_shape(array, [None, *kind.shape]) for (key, kind), array in named}
+
+    def one_epoch(_: tf.Tensor) -> tf.data.Dataset:
+        epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
+        return tf.data.Dataset.range(len(plan(0))).map(lambda index: segment(epoch, index))
+
+    return tf.data.Dataset.range(1).flat_map(one_epoch)

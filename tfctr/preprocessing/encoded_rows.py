@@ -42,10 +42,10 @@ class EncodedRows:
         self.folder = folder
         description = json.loads((folder / "rows.json").read_text(encoding="utf-8"))
         self._rows: int = description["rows"]
-        self._types = {
+        self.types = {
             key: np.dtype((dtype, tuple(shape))) for key, (dtype, shape) in description["arrays"].items()
         }
-        self.segment_rows = max(SEGMENT_BYTES // max(sum(t.itemsize for t in self._types.values()), 128), 1)
+        self.segment_rows = max(SEGMENT_BYTES // max(sum(t.itemsize for t in self.types.values()), 128), 1)
 
     @classmethod
     def write(cls, chunks: Iterable[Chunk], folder: Path) -> EncodedRows:
@@ -77,7 +77,7 @@ class EncodedRows:
         return self._rows
 
     def __contains__(self, key: str) -> bool:
-        return key in self._types
+        return key in self.types
 
     @property
     def is_grouped(self) -> bool:
@@ -90,12 +90,12 @@ class EncodedRows:
 
     def column(self, key: str) -> np.ndarray:
         """One array, whole. Meant for those with one number a row."""
-        return np.fromfile(self.folder / key, self._types[key])
+        return np.fromfile(self.folder / key, self.types[key])
 
     def sort_by_group(self) -> None:
         """Make each group's rows neighbours, so that a pairwise loss finds them in one batch."""
         order = np.argsort(self.column("groups"), kind="stable")
-        for key, dtype in self._types.items():
+        for key, dtype in self.types.items():
             array, ordered = np.memmap(self.folder / key, dtype, "r"), self.folder / "ordered"
             with ordered.open("wb") as file:
                 for start in range(0, len(order), self.segment_rows):
@@ -105,8 +105,12 @@ class EncodedRows:
         np.save(self.folder / "group-starts.npy", np.flatnonzero(np.r_[True, groups[1:] != groups[:-1]]))
 
     def __iter__(self) -> Iterator[Chunk]:
-        for start in range(0, self._rows, self.segment_rows):
-            yield self._read(np.array([[start, min(start + self.segment_rows, self._rows)]]))
+        return map(self.read, self.in_order())
+
+    def in_order(self) -> list[np.ndarray]:
+        """The rows as they are stored, as segments of one block."""
+        starts = range(0, self._rows, self.segment_rows)
+        return [np.array([[start, min(start + self.segment_rows, self._rows)]]) for start in starts]
 
     def segments(self, random: np.random.Generator, at_least: int = 1) -> list[np.ndarray]:
         """An epoch as random segments of about equal size, each a list of (start, end) blocks."""
@@ -121,23 +125,23 @@ class EncodedRows:
 
     def shuffled(self, segment: np.ndarray, random: np.random.Generator) -> Chunk:
         """A segment's rows in random order, those of a group staying together."""
-        chunk = self._read(segment)
+        chunk = self.read(segment)
         order = random.permutation(len(chunk["ids"]))
         if self.is_grouped:
             distinct, groups = np.unique(chunk["groups"][order], return_inverse=True)
             order = order[np.argsort(random.permutation(len(distinct))[groups], kind="stable")]
         return take(chunk, order)
 
-    def _read(self, blocks: np.ndarray) -> Chunk:
+    def read(self, blocks: np.ndarray) -> Chunk:
         lengths = blocks[:, 1] - blocks[:, 0]
         if self._rows <= self.segment_rows:
             # One read of a small file beats thousands of tiny ones.
             rows = np.repeat(blocks[:, 0] - (np.cumsum(lengths) - lengths), lengths) + np.arange(
                 lengths.sum()
             )
-            return take({key: self.column(key) for key in self._types}, rows)
+            return take({key: self.column(key) for key in self.types}, rows)
         chunk = {}
-        for key, dtype in self._types.items():
+        for key, dtype in self.types.items():
             chunk[key] = np.empty(lengths.sum(), dtype)
             unread = chunk[key].data.cast("B")
             with (self.folder / key).open("rb") as file:

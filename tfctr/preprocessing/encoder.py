@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,9 +18,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import tensorflow as tf
 
+from tfctr import data
 from tfctr.errors import InputError, check_format_version
 from tfctr.layout import FeatureLayout
 from tfctr.preprocessing import datasets
+from tfctr.preprocessing.cuts import Cuts
 from tfctr.preprocessing.encodings.base import Encoding, Fitted, Slots
 from tfctr.preprocessing.encodings.categories import Categories
 from tfctr.preprocessing.encodings.lookup import Lookup
@@ -26,10 +30,11 @@ from tfctr.preprocessing.encodings.plan import fit_feature, plan_encodings
 from tfctr.preprocessing.statistics import Statistics, compute_statistics
 from tfctr.preprocessing.strings import PACKED_SPEC, PackedStrings, pack
 from tfctr.preprocessing.vocabulary import select_entries, vocabulary_starts, with_coverage
-from tfctr.schema import Categorical, Feature, Schema, Timestamp, Tokens, Vector
+from tfctr.schema import Categorical, Feature, MultiValued, Schema, SparseRow, Timestamp, Tokens, Vector
 
 FORMAT_VERSION = 1
 Tensors = dict[str, tf.Tensor]
+_LEARNT = ("layout", "fitted", "entries", "statistics", "fields_of", "slot_columns", "cuts", "_lookup")
 
 
 class FeatureEncoder:
@@ -47,24 +52,24 @@ class FeatureEncoder:
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self._layout: FeatureLayout | None = None
 
-    @property
-    def layout(self) -> FeatureLayout:
-        if self._layout is None:
+    def __getattr__(self, name: str) -> Any:
+        if name in _LEARNT:
             raise InputError("The encoder has not seen any data. Call encoder.adapt(rows) first.")
-        return self._layout
+        raise AttributeError(f"'FeatureEncoder' object has no attribute {name!r}")
 
     def adapt(self, rows: Iterable[pa.RecordBatch]) -> None:
         """Learn from rows of `tfctr.data.read`, in one pass."""
         with tempfile.TemporaryDirectory(prefix="tfctr-") as folder:
-            self.adapt_to(compute_statistics(rows, self.schema, Path(folder)))
+            self.adapt_to(compute_statistics(_batches(rows, self.schema.features), self.schema, Path(folder)))
 
     def adapt_to(self, statistics: Statistics, numeric_encoding: str = "quantile") -> None:
         """Learn from statistics. `numeric_encoding` is for the features that name none."""
         fitted = {f.name: fit_feature(f, statistics, numeric_encoding) for f in self.schema.features}
         entries, _ = select_entries(self.schema, statistics)
         self.set_state(fitted, entries, with_coverage(statistics, self.schema, entries))
+        for name, cuts in self.cuts.items():
+            cuts.report_training(statistics.of(self.schema[name])["lengths"])
 
     def set_state(
         self, fitted: Mapping[str, Fitted], entries: pa.Table, statistics: Mapping[str, Any]
@@ -74,12 +79,15 @@ class FeatureEncoder:
         self._encodings = plan_encodings(self.schema, fitted, self._lookup)
         by_column = {name: fields for encoding in self._encodings for name, fields in encoding.fields.items()}
         self.fields_of = {feature.name: by_column[feature.name] for feature in self.schema.features}
-        self._layout = FeatureLayout(field for fields in self.fields_of.values() for field in fields)
+        self.layout = FeatureLayout(field for fields in self.fields_of.values() for field in fields)
         # The column that fills each slot, as an index into schema.features.
         widths = {name: sum(field.slots for field in fields) for name, fields in self.fields_of.items()}
         self.slot_columns = np.repeat(np.arange(len(widths)), list(widths.values()))
-        encoded_columns = [list(widths).index(name) for name in by_column for _ in range(widths[name])]
+        places = {name: index for index, name in enumerate(widths)}
+        encoded_columns = [places[name] for name in by_column for _ in range(widths[name])]
         self._slot_order = np.argsort(encoded_columns, kind="stable")
+        lists = [f for f in self.schema.features if isinstance(f, MultiValued | SparseRow)]
+        self.cuts = {feature.name: Cuts(feature, widths[feature.name]) for feature in lists}
         self.__dict__.pop("_encode_packed", None)
 
     def vocabulary(self, name: str) -> pa.Array:
@@ -101,7 +109,7 @@ class FeatureEncoder:
         return {feature.name: _input_spec(feature) for feature in self.schema.served_features}
 
     def __call__(self, columns: Mapping[str, Any]) -> Tensors:
-        """The batch for raw columns, given as in a request."""
+        """The batch for raw columns, given as in a request or as `tfctr.data.read` takes them."""
         tensors = self._tensors(columns)
         tensors |= self._fixed_columns(tensors, tf.shape(next(iter(tensors.values())))[0])
         batch = self._join(lambda encoding: encoding([tensors[name] for name in encoding.columns]))
@@ -112,9 +120,12 @@ class FeatureEncoder:
         tensors = self._tensors(columns)
         tensors |= self._fixed_columns(tensors, 1)
         names = list(self.fields_of)
-        firsts = [tensors[n] if tensors[n].shape.rank == 1 else tensors[n][:, 0] for n in names]
-        lengths = tf.concat([tf.shape(column) for column in firsts], axis=0)
-        rows = tf.reduce_max(lengths)
+        shapes: Tensors = {}
+        for dtype in (tf.string, tf.float32, tf.float64):  # One op a type, and not one a column.
+            if alike := [name for name in names if tensors[name].dtype == dtype]:
+                shapes |= zip(alike, tf.shape_n([tensors[name] for name in alike]), strict=True)
+        lengths = tf.concat([shapes[n] if tensors[n].shape.rank == 1 else shapes[n][:1] for n in names], 0)
+        rows = tf.reduce_max(lengths) * tf.sign(tf.reduce_min(lengths))  # N may be 0.
 
         def encode(encoding: Encoding) -> Slots:
             own = [tensors[name] for name in encoding.columns]
@@ -127,10 +138,10 @@ class FeatureEncoder:
 
         return self._join(encode), tf.gather(lengths, self.slot_columns) == 1
 
-    def encode(self, batch: pa.RecordBatch) -> dict[str, np.ndarray]:
+    def encode(self, batch: pa.RecordBatch, count_cuts: bool = True) -> dict[str, np.ndarray]:
         """The batch for rows of `tfctr.data.read`. Each distinct category is looked up once.
 
-        `values` is left out where the schema makes them all 1.
+        `values` is left out where the schema makes them all 1. Lists that are too long are counted in `cuts`.
         """
         columns, positions = {}, {}
         for feature in self.schema.features:
@@ -141,6 +152,8 @@ class FeatureEncoder:
             if isinstance(feature, Categorical):
                 column = pc.dictionary_encode(column)
                 column, positions[feature.name] = column.dictionary, column.indices.to_numpy()
+            elif count_cuts and feature.name in self.cuts:
+                self.cuts[feature.name].count(column)
             columns[feature.name] = _arrow_input(feature, column)
         inputs = tf.nest.map_structure(tf.constant, (list(columns.values()), list(positions.values())))
         encoded = self._encode_packed(*inputs)
@@ -155,7 +168,15 @@ class FeatureEncoder:
         epoch, however many there are.
         """
         ranking = self.schema.task == "ranking"
-        return datasets.cached_dataset(self.encode, rows, ranking, batch_size, shuffle, seed)
+        batches = _batches(rows, self.schema.served_features)
+        dataset = datasets.cached_dataset(self.encode, batches, ranking, batch_size, shuffle, seed)
+        self.report_cuts()
+        return dataset
+
+    def report_cuts(self) -> None:
+        """After the last `encode`, warn of the final count of the lists that it cut."""
+        for cuts in self.cuts.values():
+            cuts.report()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         config = {
@@ -195,7 +216,8 @@ class FeatureEncoder:
             def encode(encoding: Encoding) -> Slots:
                 own = [columns[name] for name in encoding.columns]
                 if isinstance(encoding, Categories):
-                    return encoding.distinct(own, tf.stack([positions[name] for name in encoding.columns]))
+                    rows = tf.stack([positions[name] for name in encoding.columns])
+                    return encoding.distinct(own, rows, trimmed=True)
                 return encoding(own)
 
             return self._join(encode)
@@ -228,13 +250,9 @@ class FeatureEncoder:
         tensors = {}
         for feature in self.schema.features:
             if feature.name in columns:
-                column, dtype = columns[feature.name], _input_spec(feature).dtype
-                numbers = tf.is_tensor(column) and dtype != tf.string
-                tensors[feature.name] = (
-                    tf.cast(column, dtype) if numbers else tf.convert_to_tensor(column, dtype)
-                )
+                tensors[feature.name] = _tensor(feature, columns[feature.name])
             elif feature.name not in self.schema.training_only:
-                raise InputError(f'The column "{feature.name}" is absent, and the model needs it.')
+                raise _absent(feature.name)
         return tensors
 
     def _fixed_columns(self, given: Tensors, rows: tf.Tensor | int) -> Tensors:
@@ -243,7 +261,7 @@ class FeatureEncoder:
 
     def _fixed_value(self, feature: Feature) -> str | np.float32:
         value = self.schema.training_only[feature.name]
-        return str(value) if isinstance(feature, Tokens) else np.float32(value)
+        return value if isinstance(feature, Tokens) else np.float32(value)
 
 
 def _input_spec(feature: Feature) -> tf.TensorSpec:
@@ -254,10 +272,55 @@ def _input_spec(feature: Feature) -> tf.TensorSpec:
     return tf.TensorSpec([None], tf.float64 if isinstance(feature, Timestamp) else tf.float32)
 
 
+def _absent(name: str) -> InputError:
+    return InputError(f'The column "{name}" is absent, and the model needs it.')
+
+
 def _column(batch: pa.RecordBatch, name: str) -> pa.Array:
-    if name not in batch.schema.names:
-        raise InputError(f'The column "{name}" is absent, and the model needs it.')
+    if batch.schema.get_field_index(name) < 0:
+        raise _absent(name)
     return batch[name]
+
+
+def _batches(rows: Iterable[pa.RecordBatch], features: Iterable[Feature]) -> Iterator[pa.RecordBatch]:
+    for batch in rows if isinstance(rows, Iterable) else [rows]:
+        if not isinstance(batch, pa.RecordBatch):
+            raise InputError(f"Pass tfctr.data.read(source, schema), not a {type(rows).__name__}.")
+        for feature in features:
+            _column(batch, feature.name)
+        yield batch
+
+
+def _tensor(feature: Feature, column: Any) -> tf.Tensor:
+    spec = _input_spec(feature)
+    if not tf.is_tensor(column):
+        column = _from_python(feature, column, spec)
+    if spec.dtype == tf.string and column.dtype.is_integer:
+        column = tf.strings.as_string(column)
+    if (column.dtype == tf.string) != (spec.dtype == tf.string) or not spec.shape.is_compatible_with(
+        column.shape
+    ):
+        raise InputError(
+            f'The column "{feature.name}" must be {spec.dtype.name} {spec.shape}, '
+            f"not {column.dtype.name} {column.shape}."
+        )
+    return tf.cast(column, spec.dtype)
+
+
+def _from_python(feature: Feature, column: Any, spec: tf.TensorSpec) -> tf.Tensor:
+    if not np.isscalar(column) and not len(column):
+        return tf.zeros([0, *spec.shape[1:]], spec.dtype)
+    # TensorFlow would take a datetime for its count of nanoseconds, and a list of lists for a matrix.
+    if getattr(getattr(column, "dtype", None), "kind", None) != "M":
+        with contextlib.suppress(TypeError, ValueError):
+            tensor = tf.convert_to_tensor(column, spec.dtype)
+            if spec.is_compatible_with(tensor):
+                return tensor
+    # Integer ids, None, dates, lists of ids: the readers know how each is spelt.
+    alone = dataclasses.replace(feature, shares=None) if isinstance(feature, Tokens) else feature
+    batches = data.read({feature.name: column}, Schema(features=[alone]))
+    read = _arrow_input(feature, pa.concat_batches(list(batches))[feature.name])
+    return read.unpack() if isinstance(read, PackedStrings) else tf.constant(read)
 
 
 def _arrow_input(feature: Feature, column: pa.Array) -> PackedStrings | np.ndarray:

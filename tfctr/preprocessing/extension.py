@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
+from tfctr.errors import InputError
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.statistics import Statistics
 from tfctr.preprocessing.vocabulary import FIRST_VALUE, select_entries, vocabulary_starts, with_coverage
-from tfctr.schema import Schema, Timestamp, Tokens
+from tfctr.schema import Feature, Schema, Timestamp, Tokens
 
 
 def extend(
@@ -17,14 +20,20 @@ def extend(
 
     `schema` has the old features. Bin edges and list lengths stay put, and counts add up.
     """
+    for before, now in itertools.zip_longest(old.schema.features, schema.features):
+        if _meaning_of_rows(before) != _meaning_of_rows(now):
+            raise InputError(
+                f'The feature "{(now or before).name}" is not as in the old model. A warm start needs its '
+                "features, in order, with their hashing and sharing. Use its schema, or train afresh."
+            )
     fitted = dict(old.fitted)
     for feature in schema.features:
         if isinstance(feature, Timestamp):
             hours = {*fitted[feature.name]["hours_of_week"], *statistics.of(feature)["hours_of_week"]}
             fitted[feature.name] = {**fitted[feature.name], "hours_of_week": sorted(hours)}
-    entries, old_positions = select_entries(schema, statistics, old.entries, max_age)
+    entries, old_positions = select_entries(schema, statistics, old.entries, max_age, fitted)
     new = FeatureEncoder(schema)
-    new.set_state(fitted, entries, with_coverage(statistics, schema, entries))
+    new.set_state(fitted, entries, with_coverage(statistics, schema, entries, fitted))
 
     old_starts, new_starts = vocabulary_starts(old.entries, schema), vocabulary_starts(entries, schema)
     old_rows = np.empty(new.layout.num_rows, np.int64)
@@ -40,3 +49,8 @@ def extend(
                 ids < 0, -1, ids + old.layout.rows(field.name).start
             )
     return new, old_rows
+
+
+def _meaning_of_rows(feature: Feature | None) -> list[object]:
+    options = ("name", "kind", "shares", "hash_buckets", "field_aware", "dim", "parts")
+    return [getattr(feature, option, None) for option in options]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ class Statistics:
     """What a pass found, in a folder.
 
     `summary` is plain data, small enough to keep with a model. `counts_file` has a row
-    (vocabulary, value, count) for every distinct id, where `vocabulary` indexes `schema.features`.
+    (vocabulary, value, count) for every spelling of an id, where `vocabulary` indexes `schema.features`.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -46,6 +46,13 @@ class Statistics:
         with np.load(self.folder / "samples.npz") as samples:
             return samples[str(list(self.summary["features"]).index(feature.name))]
 
+    def register_counts(self, db: Any, fitted: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+        """Offer the counts to one DuckDB query, as `counts`, spelt as the `fitted` encoder looks ids up.
+
+        That may be yesterday's, which decided on other rows whether `12345.0` is `12345`.
+        """
+        _register_counts(db, self.counts_file, self.summary["features"], fitted or self.summary["features"])
+
 
 def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder: Path) -> Statistics:
     numbers = {f.name: _Numbers(f) for f in schema.features if not isinstance(f, Tokens)}
@@ -61,8 +68,8 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
                 labels = batch[LABEL].to_numpy().astype(np.float64)
                 weights = batch[WEIGHT].to_numpy() if WEIGHT in batch.schema.names else np.ones_like(labels)
                 label_sums += [x.sum(dtype=float) for x in (labels, labels**2, weights, weights * labels)]
-            if TIME in batch.schema.names:
-                latest = float(batch[TIME].to_numpy().max(initial=latest or -np.inf))
+            if TIME in batch.schema.names and len(batch):
+                latest = float(batch[TIME].to_numpy().max(initial=-np.inf if latest is None else latest))
             for name, number_column in numbers.items():
                 number_column.update(batch[name])
             for name, column in tokens.items():
@@ -75,11 +82,12 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
     if not rows:
         raise InputError("There are no rows to learn from.")
 
-    whole_owners = [owner for owner, check in whole.items() if check.holds]
-    distinct = _merge_counts(partial_counts, whole_owners, folder)
     features = {name: (numbers.get(name) or tokens[name]).summary(rows) for name in names}
+    for owner, check in whole.items():
+        features[names[owner]] |= {"whole_numbers": check.holds, "point_zero": check.point_zero}
+    distinct = _merge_counts(partial_counts, features, folder)
     for owner in whole:
-        features[names[owner]] |= {"distinct": distinct.get(owner, 0), "whole_numbers": owner in whole_owners}
+        features[names[owner]]["distinct"] = distinct.get(owner, 0)
     mean, mean_square, weight_mean, weighted_label_mean = label_sums / rows
     summary = {
         "format_version": FORMAT_VERSION,
@@ -99,30 +107,35 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
     return Statistics(folder)
 
 
-def _merge_counts(partial_counts: Path, whole_owners: list[int], folder: Path) -> dict[int, int]:
+def _merge_counts(partial_counts: Path, features: Mapping[str, Any], folder: Path) -> dict[int, int]:
     """Sum each batch's counts into counts.parquet, and return each vocabulary's number of values."""
     with database.connect(spill=folder / "spill") as db, pa.OSFile(str(partial_counts)) as file:
         db.register("partial", pa.ipc.open_stream(file))
         db.execute("SET preserve_insertion_order = false")
-        merged = f"""
-            SELECT vocabulary,
-                   CASE WHEN list_contains($whole, vocabulary) AND contains(value, '.')
-                        THEN regexp_replace(value, '{POINT_ZERO}', '\\1') ELSE value END AS value,
-                   sum(count)::BIGINT AS count
-            FROM partial GROUP BY 1, 2"""
-        counts = str(folder / "counts.parquet")
-        db.execute(f"COPY ({merged}) TO $counts (FORMAT parquet)", {"whole": whole_owners, "counts": counts})
-        db.register("counts", read_counts(Path(counts), ["vocabulary"]))
+        merged = "SELECT vocabulary, value, sum(count)::BIGINT AS count FROM partial GROUP BY 1, 2"
+        counts = folder / "counts.parquet"
+        db.execute(f"COPY ({merged}) TO $counts (FORMAT parquet)", {"counts": str(counts)})
+        _register_counts(db, counts, features, features)
         distinct = dict(db.execute("SELECT vocabulary, count(*) FROM counts GROUP BY 1").fetchall())
     partial_counts.unlink()
     return distinct
 
 
-def read_counts(file: Path, columns: list[str] | None = None) -> pa.RecordBatchReader:
-    """Stream counts.parquet. DuckDB would read the path as a pattern."""
-    parquet = pq.ParquetFile(file)
-    schema = pa.schema([field for field in parquet.schema_arrow if columns is None or field.name in columns])
-    return pa.RecordBatchReader.from_batches(schema, parquet.iter_batches(columns=columns))
+def _register_counts(db: Any, file: Path, found: Mapping[str, Any], fitted: Mapping[str, Any]) -> None:
+    parquet = pq.ParquetFile(file)  # DuckDB would read the path as a pattern.
+    reader = pa.RecordBatchReader.from_batches(parquet.schema_arrow, parquet.iter_batches())
+    owners = [
+        i for i, name in enumerate(found) if found[name].get("point_zero") and fitted[name]["whole_numbers"]
+    ]
+    db.register("spelt" if owners else "counts", reader)
+    if owners:
+        db.execute(f"""
+            CREATE TEMP VIEW counts AS
+            SELECT vocabulary,
+                   CASE WHEN list_contains({owners}, vocabulary)
+                        THEN regexp_replace(value, '{POINT_ZERO}', '\\1') ELSE value END AS value,
+                   sum(count)::BIGINT AS count
+            FROM spelt GROUP BY 1, 2""")
 
 
 class _Tokens:
@@ -158,7 +171,7 @@ class _Numbers:
 
     def update(self, column: pa.Array) -> None:
         if isinstance(self.feature, Vector):
-            vectors = column.flatten().to_numpy().reshape(len(column), -1).astype(np.float64)
+            vectors = column.flatten().to_numpy().reshape(-1, self.feature.dim).astype(np.float64)
             norms = np.sqrt(np.nansum(vectors**2, axis=1))
             numbers = np.where(np.isnan(vectors).all(axis=1), np.nan, norms)
         else:

@@ -23,7 +23,8 @@ PACKED_SPEC = PackedStrings(tf.TensorSpec([], tf.string), tf.TensorSpec([None], 
 def pack(values: pa.Array) -> PackedStrings:
     if not len(values):
         return PackedStrings(b"", np.zeros(1, np.int32))
-    _, offsets_buffer, data = values.cast(pa.string()).buffers()
+    values = values.cast(pa.string())
+    _, offsets_buffer, data = values.buffers()
     offsets = np.frombuffer(offsets_buffer, np.int32, len(values) + 1, values.offset * 4)
     return PackedStrings(data[offsets[0] : offsets[-1]].to_pybytes(), offsets - offsets[0])
 

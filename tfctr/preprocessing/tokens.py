@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 
 from tfctr.schema import MultiValued, SparseRow, Tokens
 
-WHOLE_NUMBER = r"^-?\d+(\.0+)?$"
 POINT_ZERO = r"^(-?\d+)\.0+$"
+LEADING_ZEROS = r"(^|[\s:])0+(\d)"  # A libffm id is an integer, so 007 is 7.
+_DECIMAL = r"^-?\d+\.\d"
 
 
 class TokenCounts(NamedTuple):
-    values: pa.Array  # distinct, never empty text
+    values: pa.Array  # never empty text, and distinct as they were spelt
     counts: np.ndarray
     missing: int  # rows with no id
     lengths: np.ndarray | None = None  # ids a row, for lists
@@ -30,17 +31,24 @@ def count_tokens(feature: Tokens, column: pa.Array) -> TokenCounts:
     fields = None
     if isinstance(feature, SparseRow):
         parts = pc.split_pattern(items, ":")
-        items = pc.list_element(parts, int(feature.field_aware))
+        values, counts = _value_counts(pc.list_element(parts, int(feature.field_aware)))
+        values = pc.replace_substring_regex(values, LEADING_ZEROS, r"\1\2")
         if feature.field_aware:
             fields = pc.unique(pc.list_element(parts, 0)).cast(pa.int64()).to_numpy()
-    elif feature.weighted:
-        items = pc.list_element(pc.split_pattern(items, ":", max_splits=1, reverse=True), 0)
-    return TokenCounts(*_value_counts(items), int((lengths == 0).sum()), lengths, fields)
+    else:
+        if feature.weighted:
+            items = pc.list_element(pc.split_pattern(items, ":", max_splits=1, reverse=True), 0)
+        values, counts = _value_counts(items)
+    return TokenCounts(values, counts, int((lengths == 0).sum()), lengths, fields)
+
+
+def separator_of(feature: MultiValued | SparseRow) -> str:
+    return feature.separator if isinstance(feature, MultiValued) else " "
 
 
 def split_list(feature: MultiValued | SparseRow, column: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Every non-empty item of a column of lists, and how many each row has."""
-    lists = pc.split_pattern(column, feature.separator if isinstance(feature, MultiValued) else " ")
+    lists = pc.split_pattern(column, separator_of(feature))
     items = pc.ascii_trim_whitespace(lists.flatten())
     present = pc.not_equal(items, "")
     rows = pc.list_parent_indices(lists).filter(present).to_numpy()
@@ -57,26 +65,29 @@ def _value_counts(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
 class WholeNumberCheck:
     """Decides whether `12345.0` means `12345` in a column.
 
-    It does where pandas may have made the ids floats, and not where a fraction means something
-    (versions `1.0`, `1.1` and `1.10`).
+    It does where pandas has made the ids floats, or may yet: a quarter of the values are whole numbers.
+    It does not where a fraction means something (versions `1.0`, `1.1` and `1.10`). Other text, such as
+    hexadecimal ids, is spared the rewriting.
     """
 
     def __init__(self) -> None:
-        self._all_whole = True
-        self._point_zero = False
-        self._other_dot = False
+        self.point_zero = False
+        self._fraction = False
+        self._values = self._whole = 0
 
     def update(self, values: pa.Array) -> None:
-        if self._other_dot or not len(values):
+        if not len(values):
             return
-        self._all_whole = self._all_whole and pc.all(pc.match_substring_regex(values, WHOLE_NUMBER)).as_py()
+        self._values += len(values)
         # One scan of the bytes rules most columns out, at a tenth of the cost of matching each value.
-        if b"." in values.buffers()[2].to_pybytes():
-            dotted = values.filter(pc.match_substring(values, "."))
-            point_zeros = pc.match_substring_regex(dotted, POINT_ZERO).true_count
-            self._point_zero |= point_zeros > 0
-            self._other_dot |= point_zeros < len(dotted)
+        text = values.buffers()[2].to_pybytes()
+        self._whole += pc.ascii_is_decimal(pc.ascii_ltrim(values, "-") if b"-" in text else values).true_count
+        if b"." in text and not (self.point_zero and self._fraction):
+            decimals = values.filter(pc.match_substring_regex(values, _DECIMAL))
+            point_zeros = pc.match_substring_regex(decimals, POINT_ZERO).true_count
+            self.point_zero |= point_zeros > 0
+            self._fraction |= point_zeros < len(decimals)
 
     @property
     def holds(self) -> bool:
-        return not self._other_dot and (self._all_whole or self._point_zero)
+        return not self._fraction and (self.point_zero or 4 * self._whole >= self._values)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tfctr.data import database
-from tfctr.preprocessing.statistics import Statistics, read_counts
+from tfctr.preprocessing.statistics import Statistics
 from tfctr.schema import Schema, Tokens
 
 MISSING, UNSEEN, FIRST_VALUE = 0, 1, 2
@@ -30,7 +31,8 @@ _SELECT = """
     SELECT vocabulary, value, count, last_seen, coalesce(position, -1) AS position
     FROM joined JOIN limits USING (vocabulary)
     WHERE last_seen >= $oldest AND (position IS NOT NULL OR count >= min_count)
-    QUALIFY row_number() OVER (PARTITION BY vocabulary ORDER BY position NULLS LAST, count DESC, value) <= max_size
+    QUALIFY row_number() OVER (PARTITION BY vocabulary ORDER BY position NULLS LAST, count DESC, value)
+            <= max_size
     ORDER BY vocabulary, joined.position NULLS LAST, count DESC, value"""
 
 _COVERAGE = """
@@ -44,7 +46,11 @@ def default_min_count(rows: int) -> int:
 
 
 def select_entries(
-    schema: Schema, statistics: Statistics, known: pa.Table | None = None, max_age: float | None = None
+    schema: Schema,
+    statistics: Statistics,
+    known: pa.Table | None = None,
+    max_age: float | None = None,
+    fitted: Mapping[str, Any] | None = None,
 ) -> tuple[pa.Table, np.ndarray]:
     """The vocabularies' entries, and the position of each among the `known` ones (-1 if it is new).
 
@@ -62,9 +68,9 @@ def select_entries(
     ]
     if not limits:
         return known, np.empty(0, np.int64)
-    now = statistics.summary["latest_time"] or time.time()
+    now = time.time() if (latest := statistics.summary["latest_time"]) is None else latest
     with database.connect(spill=statistics.folder / "spill") as db:
-        db.register("counts", read_counts(statistics.counts_file))
+        statistics.register_counts(db, fitted)
         db.register("known", known.append_column("position", pa.array(np.arange(len(known)))))
         db.register("limits", pa.Table.from_pylist(limits))
         chosen = db.sql(_SELECT, params={"now": now, "oldest": now - (max_age or np.inf)}).to_arrow_table()
@@ -76,10 +82,12 @@ def vocabulary_starts(entries: pa.Table, schema: Schema) -> np.ndarray:
     return np.searchsorted(entries["vocabulary"].to_numpy(), np.arange(len(schema.features) + 1))
 
 
-def with_coverage(statistics: Statistics, schema: Schema, entries: pa.Table) -> dict[str, Any]:
-    """The summary, with the share of each vocabulary's occurrences in these rows that have a row of their own."""
+def with_coverage(
+    statistics: Statistics, schema: Schema, entries: pa.Table, fitted: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The summary, with the share of each vocabulary's occurrences that have a row of their own."""
     with database.connect(spill=statistics.folder / "spill") as db:
-        db.register("counts", read_counts(statistics.counts_file))
+        statistics.register_counts(db, fitted)
         db.register("known", entries.select(["vocabulary", "value"]))
         shares = dict(db.sql(_COVERAGE).fetchall())
     features = dict(statistics.summary["features"])

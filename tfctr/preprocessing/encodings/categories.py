@@ -19,10 +19,13 @@ class Categories(Encoding):
         self._owners = np.array([lookup.owner(feature) for feature in features], np.int32)
 
     def __call__(self, columns: Sequence[tf.Tensor]) -> Slots:
-        return Slots(self._lookup(tf.stack(columns, axis=1), self._like, self._owners))
+        return Slots(self._lookup(tf.strings.strip(tf.stack(columns, axis=1)), self._like, self._owners))
 
-    def distinct(self, columns: Sequence[tf.Tensor], positions: tf.Tensor) -> Slots:
+    def distinct(self, columns: Sequence[tf.Tensor], positions: tf.Tensor, trimmed: bool = False) -> Slots:
         """Look each text up once: row r of column c is `columns[c][positions[c, r]]`."""
         lengths = tf.concat(tf.shape_n(columns), axis=0)
-        ids = self._lookup(tf.concat(columns, axis=0), self._like, tf.repeat(self._owners, lengths))
+        text = tf.concat(columns, axis=0)
+        ids = self._lookup(
+            text if trimmed else tf.strings.strip(text), self._like, tf.repeat(self._owners, lengths)
+        )
         return Slots(tf.transpose(tf.gather(ids, positions + tf.cumsum(lengths, exclusive=True)[:, None])))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,12 +13,14 @@ from tfctr.layout import PADDING
 from tfctr.preprocessing.encodings.base import Encoding, Fitted, Slots
 from tfctr.preprocessing.encodings.lookup import Lookup
 from tfctr.preprocessing.statistics import Statistics
+from tfctr.preprocessing.tokens import LEADING_ZEROS
 from tfctr.preprocessing.vocabulary import MISSING, UNSEEN
 from tfctr.schema import MAX_LIST_LENGTH, MultiValued, SparseRow
 
 MAX_FIELDS = 1024
 _SHORT_LIST, _LONG_LIST = 32, 256
-_LARGEST_WEIGHT = 1e6
+_LARGEST_VALUE = 1e6  # Products of such values stay finite.
+_LARGEST_SHARE = 1e30  # Sums of such weights do.
 
 
 def fit_list(feature: MultiValued | SparseRow, statistics: Statistics) -> Fitted:
@@ -36,18 +37,7 @@ def fit_list(feature: MultiValued | SparseRow, statistics: Statistics) -> Fitted
         slots = min(longest, int(np.clip(usual, _SHORT_LIST, _LONG_LIST)))
     if len(found["fields"]) > MAX_FIELDS:
         raise InputError(f"The rows name {len(found['fields']):,} fields; the limit is {MAX_FIELDS:,}.")
-    warn_of_cuts(
-        feature.name, slots, int(rows[lengths > slots].sum()), int(np.maximum(lengths - slots, 0) @ rows)
-    )
     return {"slots": slots, "fields": found["fields"]}
-
-
-def warn_of_cuts(name: str, slots: int, rows: int, values: int) -> None:
-    if rows:
-        logging.getLogger("tfctr").warning(
-            f'"{name}": {rows:,} lists were cut to their last {slots:,} values, which left out {values:,}. '
-            "Set max_length in the schema to keep more."
-        )
 
 
 class Lists(Encoding):
@@ -65,8 +55,10 @@ class Lists(Encoding):
             _Grid(tf.gather(split.indices[:, 0], present), columns[0], self._slots),
         )
         if feature.weighted:
-            weights = _finite(tf.strings.to_number(tf.strings.regex_replace(items, "^.*:", "")))
-            items = tf.strings.regex_replace(items, ":[^:]*$", "")
+            whole, items = items, tf.strings.regex_replace(items, ":[^:]*$", "")
+            _require(whole != items, f"Each value of the column {feature.name} must be id:weight.")
+            weights = tf.strings.to_number(tf.strings.regex_replace(whole, "(?s)^.*:", ""))
+            weights = _bounded(weights, _LARGEST_SHARE if feature.normalize else _LARGEST_VALUE)
         else:
             weights = tf.ones_like(items, tf.float32)
         ids, values = grid.with_missing(self._lookup(items, feature, self._lookup.owner(feature)), weights)
@@ -88,7 +80,17 @@ class SparseRows(Encoding):
 
     def __call__(self, columns: Sequence[tf.Tensor]) -> Slots:
         feature, width = self._feature, 3 if self._feature.field_aware else 2
-        split = tf.raw_ops.StringSplit(input=columns[0], delimiter=" \t:", skip_empty=True)
+        # A token with a part too few or too many would shift every later one, into other rows too.
+        token, form = (
+            r"\d+:" * (width - 1) + r"[^\s:]+",
+            "field:id:value" if feature.field_aware else "id:value",
+        )
+        _require(
+            tf.strings.regex_full_match(columns[0], rf"\s*(?:{token}(?:\s+|$))*"),
+            f"Each row of the column {feature.name} must be a list of {form}, without a label.",
+        )
+        lines = tf.strings.regex_replace(columns[0], LEADING_ZEROS, r"\1\2")
+        split = tf.raw_ops.StringSplit(input=lines, delimiter=" \t\r\n\f:", skip_empty=True)
         parts = tf.reshape(split.values, [-1, width])
         grid = _Grid(split.indices[::width, 0], columns[0], self._slots)
         ids = self._lookup(parts[:, -2], feature, self._lookup.owner(feature))
@@ -97,13 +99,13 @@ class SparseRows(Encoding):
             size = tf.abs(values)
             values = tf.where(size > 1, tf.sign(values) * (1 + tf.math.log(tf.minimum(size, 1e30))), values)
         if not feature.field_aware:
-            return Slots(*grid.with_missing(ids, _finite(values)))
+            return Slots(*grid.with_missing(ids, _bounded(values)))
         numbers = tf.strings.to_number(parts[:, 0], tf.int64)
         fields = (
             tf.searchsorted(self._numbers[:-1], numbers) if len(self._numbers) > 1 else tf.zeros_like(ids)
         )
         ids = tf.where(tf.gather(self._numbers, fields) == numbers, ids, UNSEEN)
-        return Slots(*grid.with_missing(ids, _finite(values)), grid.spread(fields, 0))
+        return Slots(*grid.with_missing(ids, _bounded(values)), grid.spread(fields, 0))
 
 
 class _Grid:
@@ -127,7 +129,9 @@ class _Grid:
         )
 
 
-def _finite(weights: tf.Tensor) -> tf.Tensor:
-    return tf.where(
-        tf.math.is_nan(weights), 0.0, tf.clip_by_value(weights, -_LARGEST_WEIGHT, _LARGEST_WEIGHT)
-    )
+def _bounded(weights: tf.Tensor, largest: float = _LARGEST_VALUE) -> tf.Tensor:
+    return tf.where(tf.math.is_nan(weights), 0.0, tf.clip_by_value(weights, -largest, largest))
+
+
+def _require(holds: tf.Tensor, message: str) -> None:
+    tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=[message])

@@ -13,9 +13,11 @@ from tfctr.preprocessing.encodings.base import Fitted
 from tfctr.preprocessing.strings import fingerprint, pack
 from tfctr.preprocessing.tokens import POINT_ZERO
 from tfctr.preprocessing.vocabulary import FIRST_VALUE, MISSING, UNSEEN, vocabulary_starts
-from tfctr.schema import Schema, Tokens
+from tfctr.schema import Schema, SparseRow, Tokens
 
 _CHUNK = 2**20
+# The readers spell these in lower case, and a request passes through no reader.
+_BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 
 class Lookup:
@@ -30,8 +32,7 @@ class Lookup:
         self._buckets = np.array([getattr(f, "hash_buckets", None) or 0 for f in schema.features])
         self._starts = vocabulary_starts(entries, schema)
         owners = np.arange(len(self._names))
-        self._salts = fingerprint(owners.astype(str)).numpy()
-        capacity = int((len(entries) + len(owners)) / 0.75)
+        capacity = int((len(entries) + (1 + len(_BOOLEANS)) * len(owners)) / 0.75)
         self.table = tf.lookup.experimental.DenseHashTable(
             tf.int64,
             tf.int32,
@@ -47,6 +48,16 @@ class Lookup:
             ids = np.arange(done, done + len(chunk)) - self._starts[owners] + FIRST_VALUE
             self.table.insert(self._keys(pack(chunk["value"]).unpack(), owners), ids.astype(np.int32))
             done += len(chunk)
+        self._add_booleans()
+
+    def _add_booleans(self) -> None:
+        owners = np.repeat(np.arange(len(self._names)), len(_BOOLEANS))
+        spelt, meant = (tf.constant([*words] * len(self._names)) for words in (_BOOLEANS, _BOOLEANS.values()))
+        keys, buckets = self._keys(spelt, owners), self._buckets[owners]
+        hashed = FIRST_VALUE + fingerprint(meant).numpy() % np.maximum(buckets, 1)
+        ids = np.where(buckets > 0, hashed, self.table.lookup(self._keys(meant, owners))).astype(np.int32)
+        own = self.table.lookup(keys)  # In a list, "True" can be a value of its own.
+        self.table.insert(keys, np.where(own == UNSEEN, ids, own))
 
     def owner(self, feature: Tokens) -> int:
         return self._names.index(feature.vocabulary)
@@ -63,18 +74,18 @@ class Lookup:
     def __call__(self, text: tf.Tensor, like: Tokens, owners: tf.Tensor | np.ndarray | int) -> tf.Tensor:
         """The id of each text in the vocabulary `owners`, which broadcasts against it."""
         whole_numbers, hashed = self.treatment(like)
-        if whole_numbers:
+        if whole_numbers and not isinstance(like, SparseRow):
             text = tf.strings.regex_replace(text, POINT_ZERO, r"\1")
-        if hashed:
-            buckets = tf.cast(fingerprint(text) % tf.gather(self._buckets, owners), tf.int32)
-            return tf.where(text == "", MISSING, FIRST_VALUE + buckets)
         keys = self._keys(text, owners)
         if text.shape.rank == 1:
-            return self.table.lookup(keys)
-        return tf.reshape(
-            self.table.lookup(tf.reshape(keys, [-1])), [-1, text.shape[1]]
-        )  # It takes only a list.
+            ids = self.table.lookup(keys)
+        else:  # The table takes only a list.
+            ids = tf.reshape(self.table.lookup(tf.reshape(keys, [-1])), [-1, text.shape[1]])
+        if not hashed:
+            return ids
+        buckets = tf.cast(fingerprint(text) % tf.gather(self._buckets, owners), tf.int32)
+        return tf.where(ids == UNSEEN, FIRST_VALUE + buckets, ids)
 
     def _keys(self, text: tf.Tensor, owners: tf.Tensor | np.ndarray | int) -> tf.Tensor:
-        salts = tf.gather(self._salts, owners) if tf.is_tensor(owners) else self._salts[owners]
-        return tf.bitwise.bitwise_xor(fingerprint(text), salts)
+        # Not the owner's fingerprint: owner 1's text "2" would then meet owner 2's "1".
+        return tf.bitwise.bitwise_xor(fingerprint(text), tf.cast(owners, tf.int64))

@@ -17,6 +17,7 @@ BOUND = 5.0  # a normalised value stays within ±BOUND
 PIECES = 12
 _PRESENT = 1
 _LARGEST = float(np.finfo(np.float32).max)
+_DIVISORS = 1e-30, 1e30  # Between these, a float32 and its reciprocal are neither 0 nor infinite.
 
 
 def fit_number(feature: Numeric, statistics: Statistics, encoding: str) -> Fitted:
@@ -38,7 +39,8 @@ def fit_number(feature: Numeric, statistics: Statistics, encoding: str) -> Fitte
         return {"encoding": encoding, "knots": knots.tolist()}
     # Outliers would otherwise squeeze every usual value to zero.
     usual = sample.clip(*np.quantile(sample, [0.01, 0.99], method="nearest"))
-    return {"encoding": encoding, "mean": usual.mean(), "deviation": usual.std() or sample.std() or 1.0}
+    deviation = np.clip(usual.std() or sample.std() or 1.0, *_DIVISORS)
+    return {"encoding": encoding, "mean": usual.mean(), "deviation": deviation}
 
 
 def default_bins(rows: int) -> int:
@@ -56,9 +58,15 @@ def quantile_edges(sample: np.ndarray, bins: int) -> list[float]:
 
 
 def _log_square_edges(sample: np.ndarray) -> list[float]:
-    """Criteo's bins, floor((ln x)²) above 2 and floor(x) up to 2. An empty one joins the one below."""
-    large = np.exp(np.sqrt(np.floor(np.log(sample[sample > 2]) ** 2)))
-    return np.union1d(np.floor(sample[sample <= 2]), large)[1:].tolist()
+    """Criteo's bins: floor(x) from -2 to 2, and floor((ln |x|)²) beyond. An empty one joins the one below."""
+    exact = np.exp(np.sqrt(np.arange(1, np.log(_LARGEST) ** 2)))
+    # Rounded up: the nearest float32 may belong to the bin below.
+    large = exact.astype(np.float32)
+    large = np.r_[
+        np.nextafter(np.float32(2), np.inf), np.where(large < exact, np.nextafter(large, np.inf), large)
+    ]
+    lowest = np.r_[-np.inf, np.nextafter(-large[::-1], np.inf), -1:3, large]
+    return np.unique(lowest[np.searchsorted(lowest, sample, "right") - 1])[1:].tolist()
 
 
 def bin_ids(numbers: tf.Tensor, edges: Sequence[Sequence[float]]) -> tf.Tensor:
@@ -146,7 +154,7 @@ def _piece(knots: Sequence[float], start: int, direction: int) -> tuple[int, flo
 
 def fit_vector(feature: Vector, statistics: Statistics) -> Fitted:
     norms = statistics.sample(feature)
-    return {"norm": float(np.median(norms[norms > 0])) if norms.any() else 1.0}
+    return {"norm": float(np.median(norms[norms > 0]).clip(*_DIVISORS)) if norms.any() else 1.0}
 
 
 class Vectors(Encoding):
