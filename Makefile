@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PEERS = .venv-peers
 
-.PHONY: train test lint
+.PHONY: train test lint peers compare
 
 # make train DATA="day_0.tsv --model ffm"; without DATA it trains on a synthetic log.
 train: $(VENV)/.installed
@@ -16,6 +17,20 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# make compare OPTIONS="--cases fm,ffm"
+compare: $(VENV)/.installed-dev peers
+	$(BIN)/python benchmarks/compare.py $(OPTIONS)
+
+peers: $(PEERS)/.installed
+
+# xLearn is built from source, which needs cmake and a C++ compiler.
+$(PEERS)/.installed:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install -q 'setuptools<80' wheel numpy pandas pyarrow scikit-learn tensorflow==2.22.1
+	$(PEERS)/bin/pip install -q --no-deps deepctr==0.9.4
+	$(PEERS)/bin/pip install -q --no-build-isolation xlearn==0.40a1
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,115 @@
+"""The peers' side of the benchmarks, one task a process: peer_tasks.py TASK JSON_ARGUMENTS
+
+Each task imports only what it needs, since imports count in a whole command's time and memory.
+"""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from deepctr_model import deepfm
+from worker import BATCH_SIZE, HIDDEN_UNITS, load_rows, log_loss, run_task, time_keras_fit
+
+Figures = dict[str, float]
+
+
+def fit_xlearn(model: str, train: str, test: str, test_arrays: str, **rest: Any) -> Figures:
+    """xLearn prints the time of each epoch itself."""
+    _train_xlearn(model, train, "model.bin", quiet=False, **rest)
+    _predict_xlearn(model, test, "model.bin", "predictions.txt")
+    loss = log_loss(load_rows(test_arrays)[2], np.loadtxt("predictions.txt"))
+    return {"log_loss": loss, "model_bytes": Path("model.bin").stat().st_size}
+
+
+def fit_deepctr(dim: int, train: str, **rest: Any) -> Figures:
+    return time_keras_fit(_compiled_deepfm(load_rows(train)[0], dim), _by_field, train, **rest)
+
+
+def ingest(data: str) -> Figures:
+    import recipe
+
+    start = time.perf_counter()
+    recipe.fit_encode(recipe.read(data))
+    return {"seconds": time.perf_counter() - start}
+
+
+def train(model: str, dim: int, data: str, folder: str, epochs: int, settings: Figures) -> None:
+    import recipe
+    from sparse_text import write_sparse
+
+    frame = recipe.read(data)
+    (classes, ids), labels = recipe.fit_encode(frame), frame["label"].to_numpy(np.float32, copy=True)
+    del frame
+    np.savez(f"{folder}/classes.npz", **{name: values.astype(str) for name, values in classes.items()})
+    if model == "deepfm":
+        network = _compiled_deepfm(recipe.field_sizes(classes), dim)
+        network.fit(_by_field(ids), labels, BATCH_SIZE, epochs, verbose=0)
+        network.save_weights(f"{folder}/model.weights.h5")
+    else:
+        write_sparse("rows.txt", model, recipe.field_sizes(classes), ids, labels)
+        _train_xlearn(model, "rows.txt", f"{folder}/model.bin", dim, epochs, settings, quiet=True)
+
+
+def predict(model: str, dim: int, data: str, folder: str, output: str) -> None:
+    import pyarrow.csv
+    import recipe
+    from sparse_text import write_sparse
+
+    classes = dict(np.load(f"{folder}/classes.npz"))
+    sizes, ids = recipe.field_sizes(classes), recipe.encode(recipe.read(data), classes)
+    if model == "deepfm":
+        network = deepfm(sizes, dim, HIDDEN_UNITS)
+        network.load_weights(f"{folder}/model.weights.h5")
+        table = pyarrow.table({"": network.predict(_by_field(ids), BATCH_SIZE, verbose=0).ravel()})
+        pyarrow.csv.write_csv(table, output, pyarrow.csv.WriteOptions(include_header=False))
+    else:
+        write_sparse("rows.txt", model, sizes, ids, np.zeros(len(ids)))
+        _predict_xlearn(model, "rows.txt", f"{folder}/model.bin", output)
+
+
+def _compiled_deepfm(sizes: list[int], dim: int) -> Any:
+    network = deepfm(sizes, dim, HIDDEN_UNITS)
+    network.compile("adam", "binary_crossentropy")
+    return network
+
+
+def _by_field(ids: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"f{i}": np.ascontiguousarray(column) for i, column in enumerate(ids.T)}
+
+
+def _xlearn(model: str) -> Any:
+    import xlearn
+
+    learner = getattr(xlearn, f"create_{model}")()
+    # It would take every core of the machine, where tfctr takes those that the process may use.
+    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    learner._set_Param({"nthread": threads, "log": "xlearn"})
+    return learner
+
+
+def _train_xlearn(
+    model: str, rows: str, path: str, dim: int, epochs: int, settings: Figures, quiet: bool
+) -> None:
+    learner, parameters = _xlearn(model), {"task": "binary", "k": dim, "epoch": epochs, **settings}
+    learner.setTrain(rows)
+    if not parameters.pop("norm"):
+        learner.disableNorm()
+        Path(f"{path}.unnormalized").touch()  # The model's file does not say so, and predicting needs it.
+    if quiet:
+        learner.setQuiet()
+    learner.fit(parameters, path)
+
+
+def _predict_xlearn(model: str, rows: str, path: str, output: str) -> None:
+    learner = _xlearn(model)
+    learner.setTest(rows)
+    learner.setSigmoid()
+    if Path(f"{path}.unnormalized").exists():
+        learner.disableNorm()
+    learner.predict(path, output)
+
+
+if __name__ == "__main__":
+    run_task(fit_xlearn, fit_deepctr, ingest, train, predict)

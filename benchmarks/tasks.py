@@ -1,0 +1,79 @@
+"""tfctr's side of the benchmarks, one task a process: tasks.py TASK JSON_ARGUMENTS"""
+
+import time
+from typing import Any
+
+from worker import BATCH_SIZE, HIDDEN_UNITS, load_rows, log_loss, run_task, time_keras_fit
+
+import tfctr
+from tfctr.data import presets
+from tfctr.terminal import start_tensorflow
+
+Figures = dict[str, float]
+
+
+def fit_fused(model: str, dim: int, train: str, test: str, epochs: int, settings: Figures) -> Figures:
+    from tfctr.solvers.fused import FusedSolver
+
+    sizes, ids, labels = load_rows(train)
+    fitted = getattr(tfctr, model.upper())(sizes, dim, l2=settings["l2"], seed=0)
+    tfctr.solvers.fit(fitted, ids[:64], labels[:64], learning_rate=1e-9)  # This compiles the kernel.
+    start = time.perf_counter()
+    tfctr.solvers.fit(fitted, ids, labels, epochs=epochs, learning_rate=settings["learning_rate"])
+    seconds = time.perf_counter() - start
+    _, ids, labels = load_rows(test)
+    weights = sum(weight.shape.num_elements() * weight.value.dtype.size for weight in fitted.weights)
+    return {
+        "seconds": seconds,
+        "log_loss": log_loss(labels, fitted.predict(ids, 512, verbose=0)),
+        "model_bytes": weights + FusedSolver(fitted, logistic=True).state.nbytes,
+    }
+
+
+def fit_deepfm(dim: int, policy: str, train: str, **rest: Any) -> Figures:
+    model = tfctr.DeepFM(load_rows(train)[0], dim, HIDDEN_UNITS, dtype=policy, seed=0)
+    model.compile(tfctr.optimizers.SparseAdam(), "binary_crossentropy")
+    return time_keras_fit(model, lambda ids: ids, train, **rest)
+
+
+def ingest_by_library(data: str) -> Figures:
+    sparse = tfctr.Schema(label="label", features=[tfctr.SparseRow()])
+    schema = sparse if data.endswith(".ffm") else presets.CRITEO
+    encoder = tfctr.FeatureEncoder(schema)
+    start = time.perf_counter()
+    rows = tfctr.data.read(data, schema)
+    encoder.adapt(rows)
+    for _ in encoder.dataset(rows, BATCH_SIZE):
+        pass
+    return {"seconds": time.perf_counter() - start}
+
+
+def ingest_by_pipeline(data: str) -> Figures:
+    from tfctr.pipeline.artifacts import Store
+    from tfctr.pipeline.components import prepare
+    from tfctr.pipeline.runner import open_job
+
+    settings = tfctr.Settings(schema=None if data.endswith(".ffm") else "criteo", output="model")
+    start = time.perf_counter()
+    store = Store(settings.work_folder)
+    with store.locked():
+        prepare(open_job(data, settings, store))
+    return {"seconds": time.perf_counter() - start}
+
+
+def count_values(data: str) -> None:
+    schema = tfctr.Schema(features=[tfctr.Categorical("id")])
+    tfctr.FeatureEncoder(schema).adapt(tfctr.data.read(data, schema))
+
+
+def table_size(model: str) -> Figures:
+    return {"table_rows": tfctr.load(model).model.layout.num_rows}
+
+
+def train(data: str, **options: Any) -> Figures:
+    return tfctr.train(data, output="model", **options).metrics
+
+
+if __name__ == "__main__":
+    start_tensorflow()
+    run_task(fit_fused, fit_deepfm, ingest_by_library, ingest_by_pipeline, count_values, table_size, train)
