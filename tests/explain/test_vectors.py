@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tfctr
 from tests.batches import random_model
-from tfctr.explain import Retriever, get_embeddings, set_embeddings, top_k
+from tfctr.explain import Retriever, get_embeddings, set_embeddings, top_k, top_k_metrics
 
 
 def test_embeddings_are_read_by_raw_value(encoder):
@@ -78,3 +78,9 @@ def test_top_k_is_the_sorted_unseen_items(k, seen):
 def test_seen_items_must_be_positions(seen):
     with pytest.raises(tfctr.InputError, match="seen"):
         top_k(np.ones((1, 1)), np.ones((2, 1)), 1, seen)
+
+
+def test_top_k_metrics_count_the_relevant_items_that_a_list_missed():
+    found = top_k_metrics(np.array([[4, 2], [1, -1], [0, 1]]), [[2, 7, 8], [1], []])
+    second = 1 / np.log2(3)
+    assert found == pytest.approx({"recall@2": (1 / 3 + 1) / 2, "ndcg@2": (second / (1 + second) + 1) / 2})

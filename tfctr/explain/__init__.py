@@ -3,7 +3,7 @@
 from tfctr.explain.embeddings import get_embeddings, set_embeddings
 from tfctr.explain.importance import permutation_importance
 from tfctr.explain.parts import Contributions, can_split, contributions, explain_rows, pair_strengths
-from tfctr.explain.retrieval import Retriever, top_k
+from tfctr.explain.retrieval import Retriever, top_k, top_k_metrics
 from tfctr.explain.summary import Summary, summarize
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "set_embeddings",
     "summarize",
     "top_k",
+    "top_k_metrics",
 ]

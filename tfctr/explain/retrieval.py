@@ -11,7 +11,7 @@ import pyarrow as pa
 from keras import ops
 from numpy.typing import ArrayLike
 
-from tfctr import data
+from tfctr import data, metrics
 from tfctr.errors import InputError
 from tfctr.explain.slicing import slices
 from tfctr.layout import PADDING
@@ -109,6 +109,21 @@ def top_k(
         order = np.argsort(-scores, axis=1, kind="stable")
         positions[block, :k], best[block, :k] = (np.take_along_axis(x, order, 1) for x in (chosen, scores))
     return np.where(best > -np.inf, positions, -1), best
+
+
+def top_k_metrics(positions: np.ndarray, relevant: Sequence[ArrayLike]) -> dict[str, float]:
+    """Recall and NDCG of `top_k`'s positions, averaged over the queries that have a relevant item.
+
+    >>> top_k_metrics(np.array([[7, 3]]), [[7, 8, 9, 10]])["recall@2"]
+    0.25
+    """
+    k, labels = positions.shape[1], []
+    for listed, wanted in zip(positions, relevant, strict=True):
+        missed = np.setdiff1d(wanted, listed)  # They rank after the list.
+        labels.append(np.concatenate([np.isin(listed, wanted), np.ones(len(missed))]))
+    groups = np.repeat(np.arange(len(labels)), [len(ranked) for ranked in labels])
+    ranking = np.concatenate(labels), -np.arange(len(groups)), groups, k
+    return {f"recall@{k}": metrics.recall(*ranking), f"ndcg@{k}": metrics.ndcg(*ranking)}
 
 
 def _positions(given: ArrayLike, count: int) -> np.ndarray:
