@@ -26,7 +26,7 @@ _GRIDS: dict[str, list[list[Settings]]] = {
         [
             *({"norm": True, "lr": rate, "init": 0.66} for rate in (0.2, 0.5)),
             # Without normalisation, the default first factors make every logit huge.
-            *({"norm": False, "lr": rate, "init": 0.05} for rate in (0.1, 0.03, 0.01)),
+            *({"norm": False, "lr": rate, "init": 0.05} for rate in (0.2, 0.07, 0.02)),
         ],
         [{"lambda": penalty} for penalty in (2e-5, 2e-4, 2e-3, 2e-2)],
     ],

@@ -46,11 +46,11 @@ def command(*arguments: object, status: int = 0) -> Measurement:
     return measure(sys.executable, "-m", "tfctr", *arguments, status=status)
 
 
-def ours(task: str, **arguments: Any) -> Measurement:
+def ours(task: str, /, **arguments: Any) -> Measurement:
     return measure(sys.executable, HERE / "tasks.py", task, json.dumps(arguments, default=str))
 
 
-def peer(task: str, **arguments: Any) -> Measurement:
+def peer(task: str, /, **arguments: Any) -> Measurement:
     return measure(PEER_PYTHON, HERE / "peers" / "peer_tasks.py", task, json.dumps(arguments, default=str))
 
 
