@@ -83,7 +83,7 @@ def _segments(encoded: EncodedRows, shuffle: bool, seed: int) -> tf.data.Dataset
     def plan(epoch: int) -> list[np.ndarray]:
         return encoded.segments(np.random.default_rng([seed, epoch])) if shuffle else encoded.in_order()
 
-    def read(epoch: np.int64, index: np.int64) -> list[np.ndarray]:
+    def read(epoch: int, index: int) -> list[np.ndarray]:
         segment, random = plan(int(epoch))[index], np.random.default_rng([seed, epoch, index + 1])
         return list((encoded.shuffled(segment, random) if shuffle else encoded.read(segment)).values())
 

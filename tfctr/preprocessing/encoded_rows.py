@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class EncodedRows:
     def writer(folder: Path) -> Iterator[Callable[[Chunk], None]]:
         folder.mkdir(parents=True, exist_ok=True)
         description: dict[str, Any] = {"rows": 0, "arrays": {}}
-        files = {}
+        files: dict[str, BinaryIO] = {}
 
         def append(chunk: Chunk) -> None:
             for key, array in chunk.items():

@@ -115,18 +115,22 @@ def _merge_counts(partial_counts: Path, features: Mapping[str, Any], folder: Pat
         merged = "SELECT vocabulary, value, sum(count)::BIGINT AS count FROM partial GROUP BY 1, 2"
         counts = folder / "counts.parquet"
         db.execute(f"COPY ({merged}) TO $counts (FORMAT parquet)", {"counts": str(counts)})
-        _register_counts(db, counts, features, features)
+        _register_counts(db, counts, features, features, only=["vocabulary"])
         distinct = dict(db.execute("SELECT vocabulary, count(*) FROM counts GROUP BY 1").fetchall())
     partial_counts.unlink()
     return distinct
 
 
-def _register_counts(db: Any, file: Path, found: Mapping[str, Any], fitted: Mapping[str, Any]) -> None:
+def _register_counts(
+    db: Any, file: Path, found: Mapping[str, Any], fitted: Mapping[str, Any], only: list[str] | None = None
+) -> None:
     parquet = pq.ParquetFile(file)  # DuckDB would read the path as a pattern.
-    reader = pa.RecordBatchReader.from_batches(parquet.schema_arrow, parquet.iter_batches())
     owners = [
         i for i, name in enumerate(found) if found[name].get("point_zero") and fitted[name]["whole_numbers"]
     ]
+    columns = only if only and not owners else parquet.schema_arrow.names
+    schema = pa.schema(map(parquet.schema_arrow.field, columns))
+    reader = pa.RecordBatchReader.from_batches(schema, parquet.iter_batches(columns=columns))
     db.register("spelt" if owners else "counts", reader)
     if owners:
         db.execute(f"""

@@ -65,7 +65,7 @@ def _value_counts(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
 class WholeNumberCheck:
     """Decides whether `12345.0` means `12345` in a column.
 
-    It does where pandas has made the ids floats, or may yet: a quarter of the values are whole numbers.
+    It does where pandas has made the ids floats, or may yet: half of the values are whole numbers.
     It does not where a fraction means something (versions `1.0`, `1.1` and `1.10`). Other text, such as
     hexadecimal ids, is spared the rewriting.
     """
@@ -90,4 +90,4 @@ class WholeNumberCheck:
 
     @property
     def holds(self) -> bool:
-        return not self._fraction and (self.point_zero or 4 * self._whole >= self._values)
+        return not self._fraction and (self.point_zero or 2 * self._whole >= self._values)
