@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from tfctr import FFM, FM, DeepFM, FeatureLayout, Field, InputError, Linear, TrainingError, solvers
 from tfctr.solvers import FusedSolver
-from tfctr.solvers.kernel import FACTOR_SQUARES, WEIGHT_SQUARES
+from tfctr.solvers.kernel import FACTOR_SQUARES, FACTORS_AT_FULL_RATE, WEIGHT_SQUARES, WEIGHTS_AT_FULL_RATE
 
 # Each (fields, k) is compiled on first use, so the tests share a few.
 LAYOUT = FeatureLayout([Field("item", 6), Field("tags", 6, slots=3), Field("last", 6, shares="item"), 3])
@@ -51,10 +51,16 @@ def keras_loss(model, chunk, logistic):
 
 def adagrad_step(model, solver, chunk):
     """Each variable after a step on TensorFlow's gradient, with one accumulator a table row."""
-    squares = [(model.bias, solver.bias_state[1])]
-    for layer, column in ((model.linear_embedding, WEIGHT_SQUARES), (model.embedding, FACTOR_SQUARES)):
-        squares.append((layer and layer.table, solver.state[:, column]))
-    for variable, before in squares:
+    present = (chunk["ids"] >= 0) & (chunk["ids"] < LAYOUT.sizes[chunk.get("fields", LAYOUT.slot_fields)])
+    norm = (present * chunk.get("values", 1) ** 2).sum()
+    # Variables, their accumulators, and the row's size, beyond 1 of which a step is shortened.
+    parts = [(model.bias, solver.bias_state[1], 1)]
+    for layer, column, size in (
+        (model.linear_embedding, WEIGHT_SQUARES, norm / WEIGHTS_AT_FULL_RATE),
+        (model.embedding, FACTOR_SQUARES, norm * getattr(model, "embedding_dim", 0) / FACTORS_AT_FULL_RATE),
+    ):
+        parts.append((layer and layer.table, solver.state[:, column], size))
+    for variable, before, size in parts:
         if variable is not None:
             with tf.GradientTape() as tape:
                 loss = keras_loss(model, chunk, solver.logistic)
@@ -63,7 +69,7 @@ def adagrad_step(model, solver, chunk):
                 .numpy()
                 .reshape(len(variable.numpy()), -1)
             )
-            step = gradient / np.sqrt(before + (gradient**2).mean(axis=1))[:, None]
+            step = gradient / np.sqrt(max(size, 1) * (before + (gradient**2).mean(axis=1)))[:, None]
             yield variable, variable.numpy() - solver.learning_rate * step.reshape(variable.shape)
 
 
