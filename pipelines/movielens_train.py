@@ -69,7 +69,8 @@ def recommend(ratings: pa.Table, settings: Settings, user: str | None, k: int) -
     settings = script.with_defaults(settings, item="movieId", item_features=of_movie[1:], **tuned)
     result = runner.run(movielens.with_features(train, train, past_only=True), settings)
 
-    retriever = tfctr.explain.Retriever(*tfctr.restore(result.version), of_movie)
+    model, encoder = tfctr.restore(result.version)
+    retriever = tfctr.explain.Retriever(model, encoder, of_movie)
     queries, items = retriever.query_vectors(visits), retriever.item_vectors(movies)
     seen, later = (movielens.rated_by(visits, part, movies) for part in (train, test))
     popular = np.ones((len(users), 1)), np.bincount(np.concatenate(seen), minlength=len(movies))[:, None]

@@ -15,6 +15,7 @@ EXPECTED = {
     "timestamp": [300, 100, 200],
     "rating": [4.5, 3.0, 1.0],
     "genres": ["(no genres listed)", "Action|Comedy", "(no genres listed)"],
+    "title": ["Untitled", "Nine, The (1999)", "Untitled"],
     "year": ["", "1999", ""],
 }
 events = st.lists(

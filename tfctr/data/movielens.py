@@ -1,6 +1,6 @@
 """MovieLens ratings (GroupLens; Harper and Konstan 2015), with the features of Rendle 2010.
 
-A table of ratings has the columns userId, movieId, rating, timestamp, genres and year.
+A table of ratings has the columns userId, movieId, timestamp, rating, genres, title and year.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from tfctr.errors import InputError
 from tfctr.schema import Categorical, Feature, MultiValued, Schema, Timestamp
 
 HISTORY_LENGTH = 16
-MOVIE_COLUMNS = ("movieId", "genres", "year")
+MOVIE_COLUMNS = ("movieId", "title", "genres", "year")
 _ROWS_AT_ONCE = 2**18
 
 
@@ -57,8 +57,8 @@ def from_folder(folder: str | os.PathLike[str]) -> pa.Table:
     ratings = _read(ratings_file, "rating", *map(Categorical, ["userId", "movieId"]), Timestamp("timestamp"))
     movies = _read(movies_file, None, *map(Categorical, ["movieId", "title", "genres"]))
     movie_of = pc.index_in(ratings["movieId"], movies["movieId"].combine_chunks())
-    genres, years = (x.take(movie_of).fill_null("") for x in (movies["genres"], _year(movies["title"])))
-    return _ratings(*ratings.columns, genres, years)
+    genres, titles = (movies[name].take(movie_of).fill_null("") for name in ("genres", "title"))
+    return _ratings(*ratings.columns, genres, titles)
 
 
 def from_tfds(size: str = "latest-small", **options: Any) -> pa.Table:
@@ -77,7 +77,7 @@ def from_tfds(size: str = "latest-small", **options: Any) -> pa.Table:
     numbers = pc.split_pattern(rows["movie_genres"], "|").combine_chunks()
     named = pa.array(names).take(pc.index_in(numbers.values, pa.array(map(str, range(len(names))))))
     genres = pc.binary_join(pa.ListArray.from_arrays(numbers.offsets, named), "|").fill_null("")
-    return _ratings(*rows.select([0, 1, 2, LABEL]).columns, genres, _year(rows["movie_title"]))
+    return _ratings(*rows.select([0, 1, 2, LABEL]).columns, genres, rows["movie_title"])
 
 
 def synthetic(users: int = 300, movies: int = 200, ratings_a_user: int = 40) -> pa.Table:
@@ -91,7 +91,8 @@ def synthetic(users: int = 300, movies: int = 200, ratings_a_user: int = 40) -> 
     times = 1_500_000_000 + 86400 * user + random.integers(10 * 86400, size=len(user))
     genres = np.array(["Action", "Comedy", "Drama"])[traits.argmax(axis=1)]
     ids = (user + 1).astype(str), (movie + 1).astype(str)
-    return _ratings(*ids, times, stars.astype(np.float32), genres[movie], (1990 + movie % 20).astype(str))
+    titles = np.array([f"Movie {number + 1} ({1990 + number % 20})" for number in range(movies)])
+    return _ratings(*ids, times, stars.astype(np.float32), genres[movie], titles[movie])
 
 
 def every_fifth(ratings: pa.Table) -> tuple[pa.Table, pa.Table]:
@@ -207,9 +208,7 @@ def _read(source: Any, label: str | None, *features: Feature) -> pa.Table:
     return joined
 
 
-def _year(titles: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.struct_field(pc.extract_regex(titles, r"\((?P<year>\d{4})\)\s*$"), "year").fill_null("")
-
-
 def _ratings(*columns: Any) -> pa.Table:
-    return pa.table(list(columns), names=["userId", "movieId", "timestamp", "rating", "genres", "year"])
+    table = pa.table(list(columns), names=["userId", "movieId", "timestamp", "rating", "genres", "title"])
+    years = pc.struct_field(pc.extract_regex(table["title"], r"\((?P<year>\d{4})\)\s*$"), "year")
+    return table.append_column("year", years.fill_null(""))
