@@ -47,7 +47,7 @@ def _whole(least: int) -> Kind:
 
 
 def _number(expected: str, holds: Callable[[float], bool]) -> Kind:
-    return Kind("X", expected, lambda v: _checked(float(v), math.isfinite(float(v)) and holds(float(v))))
+    return Kind("X", expected, lambda v: _checked(x := float(str(v)), math.isfinite(x) and holds(x)))
 
 
 def _choice(*names: str) -> Kind:
@@ -58,7 +58,7 @@ def _choice(*names: str) -> Kind:
 
 def _seconds(value: Any) -> float:
     if not isinstance(value, str):
-        return _checked(float(value), value > 0)
+        return _checked(float(str(value)), 0 < value < math.inf)
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", value.strip().lower())
     return float(_checked(match, match is not None)[1]) * _SECONDS[match[2]]  # type: ignore[index]
 

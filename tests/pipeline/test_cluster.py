@@ -29,7 +29,11 @@ if sys.argv[3] == "two devices":
     halves = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
 if sys.argv[3] == "stall":
-    trainer._log_check = lambda history: len(history.points) < 3 or (print("stalled", flush=True), time.sleep(600))
+    def stall(history):
+        if len(history.points) == 3:
+            print("stalled", flush=True)
+            time.sleep(600)
+    trainer._log_check = stall
 print(tfctr.train(sys.argv[1], **json.loads(sys.argv[2])).version)
 """
 

@@ -19,7 +19,7 @@ Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, globs
 
 
 def with_settings(*sections: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Replace a command's `settings` parameter by `--config` and these sections' options (by default, all)."""
+    """Replace a command's `settings` parameter by `--config` and the options of these sections, or all."""
     fields = [f for f in dataclasses.fields(Settings) if not sections or f.metadata["section"] in sections]
     config = Annotated[
         str | None, typer.Option(metavar="FILE", help="A TOML file of options, which others override.")

@@ -54,6 +54,7 @@ def write_predictions(
             )
 
     write_table(results(), output)
+    predictor.encoder.report_cuts()
 
 
 def evaluate_export(model: PathLike, source: Any, skip_bad_rows: bool = False) -> dict[str, float]:
@@ -82,4 +83,5 @@ def evaluate_export(model: PathLike, source: Any, skip_bad_rows: bool = False) -
     scored = scoring.score(
         predictor.score, scoring.with_negatives(chunks, Catalogue.load(assets_path(model)))
     )
+    predictor.encoder.report_cuts()
     return scoring.measure(schema.task, scored)

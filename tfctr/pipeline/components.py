@@ -76,11 +76,12 @@ def _judge_and_publish(
         except GateError as error:  # The export did not load or agree, which no --force overrides.
             refusals = [*refusals, str(error)]
     warnings += evaluation.warnings
-    report = write_report(Run(job, examples, data, trained, evaluation, warnings, refusals, version))
+    report = write_report(Run(job, examples, data, trained, evaluation, warnings, refusals, version, scores))
     store.clean(pinned=[model.training.get("artifact", "") for model in (job.published, job.start) if model])
     if version is None:
         advice = " Pass --force to publish it anyway." * (refusals == evaluation.refusals)
-        raise GateError(f"The model was not published. {' '.join(refusals)}{advice}\nreport: {report}")
+        details = f"\nreport: {report}" if report else ""
+        raise GateError(f"The model was not published. {' '.join(refusals)}{advice}{details}")
     chosen = dataclasses.replace(settings, **trained.about["settings"])
     return Result(version, job.schema, chosen, scores, warnings, store.timings, report)
 

@@ -19,6 +19,7 @@ from tfctr.preprocessing.datasets import encode_chunk
 from tfctr.preprocessing.encoded_rows import Chunk
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.serving.predictor import load
+from tfctr.serving.scorer import Scorer
 
 HELD_OUT = "held out"
 
@@ -36,7 +37,7 @@ class Evaluation:
 def evaluator(
     examples: Examples, data: Transformed, trained: Trained, published: Published | None, test_is_unseen: bool
 ) -> Evaluation:
-    task, predict = data.encoder.schema.task, scoring.scorer(trained.model)
+    task, predict = data.encoder.schema.task, Scorer(trained.model, data.encoder)
     has_test = examples.rows["test"] > 0
     gate_rows = "test" if has_test and test_is_unseen else HELD_OUT if examples.rows[HELD_OUT] else None
     result = Evaluation({} if trained.validation is None else {"validation": trained.validation}, gate_rows)

@@ -71,5 +71,5 @@ def _unseen_shares(statistics: Statistics, schema: Schema, published: Published)
     renumbered = np.array([names.index(f.name) if f.name in names else -1 for f in published.schema.features])
     known = pq.ParquetFile(published.assets / "vocabulary.parquet").read(["vocabulary", "value"])
     known = known.set_column(0, "vocabulary", pa.array(renumbered[known["vocabulary"].to_numpy()]))
-    features = with_coverage(statistics, schema, known)["features"]
+    features = with_coverage(statistics, schema, known, published.fitted)["features"]
     return {name: 1 - found["coverage"] for name, found in features.items() if "coverage" in found}

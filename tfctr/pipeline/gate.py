@@ -97,7 +97,7 @@ def lost_its_skill(skill: Skill, published: float) -> str | None:
     """Broken labels spoil the gate's rows too, and on those a model that learnt nothing does best."""
     if skill.value < published / 10 and skill.high < published / 2:
         return (
-            f"It is hardly better than a constant: it saves {skill.value:.1%} of a constant's loss, where the "
+            f"It is hardly better than a constant: it saves {skill.value:.1%} of its loss, where the "
             f"published model saved {published:.1%}. Check the labels."
         )
     return None

@@ -30,6 +30,11 @@ class Published:
     def statistics(self) -> dict[str, Any]:
         return json.loads((self.assets / "statistics.json").read_text(encoding="utf-8"))
 
+    @cached_property
+    def fitted(self) -> dict[str, Any]:
+        """What its encoder learnt about each feature."""
+        return json.loads((self.assets / "encoder.json").read_text(encoding="utf-8"))["features"]
+
     @property
     def learnt_files(self) -> list[dict[str, str]]:
         return self.metadata.get("data", {}).get("files", [])

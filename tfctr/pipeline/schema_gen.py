@@ -90,11 +90,18 @@ def _with_column_options(schema: Schema, settings: Settings, task: str | None) -
 
 
 def _with_encoding_options(schema: Schema, settings: Settings) -> Schema:
+    items = [schema[name] for name in feature_names(schema, [settings.item] if settings.item else [])]
+    item_vocabulary = [item.vocabulary for item in items if isinstance(item, Tokens)]
+
     def adjusted(feature: Feature) -> Feature:
         options: dict[str, Any] = {}
         if isinstance(feature, Tokens):
             options = {"min_count": settings.min_count, "max_size": settings.max_vocabulary}
             options["hash_buckets"] = settings.hash_buckets
+            if (
+                feature.name in item_vocabulary
+            ):  # Rare items would share a row, and look like one popular item.
+                options["min_count"] = settings.min_count or feature.min_count or 1
         elif isinstance(feature, Numeric):
             options = {"encoding": settings.numeric_encoding}
         return dataclasses.replace(feature, **{name: value for name, value in options.items() if value})

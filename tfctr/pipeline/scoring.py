@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 import numpy as np
-import tensorflow as tf
 
 from tfctr import metrics
 from tfctr.pipeline.negatives import Catalogue
@@ -14,16 +13,6 @@ from tfctr.preprocessing.encoded_rows import Chunk, batch_of, concatenate
 TOP_K = 10
 SAMPLED_NEGATIVES = 99  # for each positive, where the rows have no negatives of their own
 _POSITIVES_AT_ONCE = 1000
-
-
-def scorer(function: Callable[[Chunk], tf.Tensor]) -> Callable[[Chunk], np.ndarray]:
-    traced = tf.function(function, reduce_retracing=True, autograph=False)
-
-    def predict(batch: Chunk) -> np.ndarray:
-        starts = range(0, len(batch["ids"]), 1024)
-        return np.concatenate([traced({k: x[i : i + 1024] for k, x in batch.items()})[:, 0] for i in starts])
-
-    return predict
 
 
 def score(predict: Callable[[Chunk], np.ndarray], chunks: Iterable[Chunk]) -> Chunk:

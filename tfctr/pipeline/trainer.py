@@ -27,6 +27,7 @@ from tfctr.pipeline.training.search import penalties, search
 from tfctr.pipeline.training.warm_start import STATE_FILE, WarmStart
 from tfctr.pipeline.transform import Transformed
 from tfctr.preprocessing.encoded_rows import Chunk
+from tfctr.serving.scorer import Scorer
 from tfctr.settings import Settings
 from tfctr.terminal import logger
 
@@ -66,7 +67,9 @@ def trainer(
         options.pop(name, None)
 
     def build(folder: Path) -> dict[str, Any]:
-        warm_start = start and WarmStart(start, store.find(start.training.get("artifact", "")), data.old_rows)
+        warm_start = None
+        if start:
+            warm_start = WarmStart(start, store.find(start.training.get("artifact", "")), data.old_rows)
         rows = len(data.train) + len(data.validation) + (start.training.get("rows", 0) if start else 0)
         (scratch := folder / "scratch").mkdir(exist_ok=True)
         fitter = Fitter(data, rows, settings.negatives, scratch, cluster, warm_start)
@@ -131,8 +134,10 @@ def _validate(model: CTRModel, fitter: Fitter, settings: Settings, folder: Path)
     """Save the validation rows' true labels and predictions, and return the model's calibration."""
     data, (scale, shift) = fitter.data, fitter.data.calibration
     chunks = scoring.with_negatives([data.validation.sample()], data.catalogue)
-    scored = scoring.score(scoring.scorer(model.score), chunks)
+    scored = scoring.score(Scorer(model, data.encoder), chunks)
     scores, kept = scored["predictions"].astype(np.float64), data.about["file_rate"] * settings.downsample
+    if fitter.task == "binary":
+        scores = np.log(np.maximum(scores, 1e-30) / np.maximum(1 - scores, 1e-7))
     scored = weigh_negatives(scored, 1 / kept)
     weights = scored.get("weights", np.ones(len(scores)))
     if settings.platt:

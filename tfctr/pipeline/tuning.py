@@ -13,7 +13,7 @@ from typing import Any
 
 import optuna
 from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
 from tfctr.errors import InputError, TrainingError
@@ -49,7 +49,7 @@ def tune(job: Job, models: Sequence[str], seconds: float, trials: int | None) ->
     if not fitter.validation:
         raise InputError("There are too few rows to validate on, so there is nothing to tune by.")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = JournalStorage(JournalFileBackend(str(settings.work_folder / "trials.log"), _AlreadyLocked()))
+    storage = JournalStorage(JournalFileBackend(str(settings.work_folder / "trials.log"), _AlreadyLocked("")))
     searches = [_Search(fitter, dataclasses.replace(settings, model=model), storage) for model in models]
 
     def wants_more(search: _Search) -> bool:
@@ -60,7 +60,7 @@ def tune(job: Job, models: Sequence[str], seconds: float, trials: int | None) ->
     return sorted((search.best() for search in searches), key=lambda tuned: tuned.loss)
 
 
-class _AlreadyLocked:
+class _AlreadyLocked(JournalFileOpenLock):
     """The work folder's lock guards the journal. Optuna's own would outlive a killed run."""
 
     def acquire(self) -> bool:

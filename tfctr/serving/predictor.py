@@ -1,8 +1,6 @@
 """Bulk prediction from an export, in this process."""
 
-import os
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -17,11 +15,7 @@ from tfctr.serving.columns import as_rows
 from tfctr.serving.folders import PathLike, resolve
 from tfctr.serving.metadata import read_metadata
 from tfctr.serving.restorer import NotRebuildable, reading, restore_encoder, restore_model
-from tfctr.serving.scoring import batch_spec, completed, embeddings, predictions
-from tfctr.serving.shortcuts import has_shortcut, plain_predictions
-
-_SLICE_NUMBERS = 2**21  # Looked up for one slice: enough to hide a call's cost, few enough to stay in cache.
-_MAX_THREADS = 4
+from tfctr.serving.scorer import Scorer
 
 
 class Predictor:
@@ -32,23 +26,12 @@ class Predictor:
         self.metadata = read_metadata(self.version)
         self.encoder = restore_encoder(self.version)
         self.schema = self.encoder.schema
-        spec = batch_spec(self.encoder)
-        self._plain: Callable[..., tf.Tensor] | None = None
         try:
-            model = self.model
+            self._scorer = Scorer(self.model, self.encoder)
         except NotRebuildable:
             with reading(self.version):
                 self._saved = tf.saved_model.load(str(self.version))
-            self._general, widths = self._saved.score, []
-        else:
-            self._general = tf.function(lambda batch: predictions(model, batch), [spec], autograph=False)
-            widths = [layer.dim for layer in embeddings(model)]
-            if has_shortcut(model, self.encoder):
-                plain = tf.function(lambda ids: plain_predictions(model, ids), autograph=False)
-                self._plain = plain.get_concrete_function(spec["ids"])
-        layout = self.encoder.layout
-        self._slot_sizes = layout.sizes[layout.slot_fields]
-        self._slice_rows = max(_SLICE_NUMBERS // (layout.num_slots * max([16, *widths])), 16)
+            self._scorer = Scorer(self._saved.score, self.encoder)
 
     @cached_property
     def model(self) -> keras.Model:
@@ -58,7 +41,9 @@ class Predictor:
     def predict(self, source: Any) -> np.ndarray:
         """One prediction for each row of anything that `tfctr.data.read` takes, in order."""
         batches = data.read(as_rows(source, self.schema), self.schema, labels=False, serving=True)
-        return np.concatenate([np.empty(0, np.float32), *map(self.predict_batch, batches)])
+        predictions = np.concatenate([np.empty(0, np.float32), *map(self.predict_batch, batches)])
+        self.encoder.report_cuts()
+        return predictions
 
     def explain(self, source: Any) -> Contributions:
         """Each row's score, split into the model's terms. It takes what `predict` takes."""
@@ -72,22 +57,7 @@ class Predictor:
 
     def score(self, batch: Mapping[str, Any]) -> np.ndarray:
         """The predictions for rows that are already encoded."""
-        dtypes = {"ids": np.int32, "values": np.float32, "fields": np.int32}
-        arrays = {key: np.asarray(batch[key], dtype) for key, dtype in dtypes.items() if key in batch}
-        step = self._slice_rows
-        slices = [{k: x[i : i + step] for k, x in arrays.items()} for i in range(0, len(arrays["ids"]), step)]
-        if len(slices) == 1:
-            return self._score_slice(slices[0])
-        # A graph's many small ops leave cores idle, which a second slice can use.
-        threads = tf.config.threading.get_inter_op_parallelism_threads() or os.cpu_count() or 1
-        with ThreadPoolExecutor(min(threads, _MAX_THREADS)) as pool:
-            return np.concatenate([np.empty(0, np.float32), *pool.map(self._score_slice, slices)])
-
-    def _score_slice(self, batch: Mapping[str, np.ndarray]) -> np.ndarray:
-        ids = batch["ids"]
-        if self._plain and len(batch) == 1 and ids.min() >= 0 and (ids < self._slot_sizes).all():
-            return self._plain(tf.constant(ids)).numpy()
-        return self._general(completed(batch, self.encoder)).numpy()
+        return self._scorer(batch)
 
 
 def load(path: PathLike) -> Predictor:

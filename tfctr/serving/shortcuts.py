@@ -21,7 +21,7 @@ from tfctr.serving.scoring import embeddings, gathering_by
 def has_shortcut(model: keras.Model, encoder: FeatureEncoder) -> bool:
     # A subclass may score in its own way, so the types must match exactly.
     built_in = type(model) in (Linear, FM, FFM, DeepFM)
-    return built_in and list(encoder.encode(generated_rows(encoder.schema, 1))) == ["ids"]
+    return built_in and list(encoder.encode(generated_rows(encoder.schema, 1), count_cuts=False)) == ["ids"]
 
 
 def plain_predictions(model: keras.Model, ids: tf.Tensor) -> tf.Tensor:

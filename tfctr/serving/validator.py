@@ -55,7 +55,7 @@ def _cases(model: keras.Model, encoder: FeatureEncoder) -> Iterator[tuple[Reques
     )
     with tf.device("CPU"):  # A GPU multiplies with fewer digits.
         both = predictions(
-            model, completed(encoder.encode(pa.concat_batches([rows, candidates])), encoder)
+            model, completed(encoder.encode(pa.concat_batches([rows, candidates]), count_cuts=False), encoder)
         ).numpy()
     if not np.isfinite(both).all():
         raise GateError("The model predicts NaN or infinity, so it was not published.")

@@ -55,19 +55,20 @@ def fit(
     random = np.random.default_rng(seed) if shuffle else None
     training = _source((x, y, sample_weight) if y is not None else x, logistic, random)
     validation = None if validation_data is None else _source(validation_data, logistic, None)
-    history, stopping, best = keras.callbacks.History(), EarlyStopping(patience), None
+    history, stopping, best = keras.callbacks.History(), EarlyStopping(max(patience, 1)), None
     history.set_model(model)
     history.on_train_begin()
     for epoch in range(epochs):
         logs = {"loss": solver.learn(training())}
-        if not math.isfinite(logs["loss"]):
-            raise TrainingError(
-                "The loss became NaN. Look for NaN or huge numbers among the values and labels."
-            )
         if validation is not None:
             logs["val_loss"] = solver.loss(validation())
-            if stopping.improved(logs["val_loss"]):
-                best = model.get_weights() if epoch + 1 < epochs else None
+        if not math.isfinite(sum(logs.values())):
+            raise TrainingError(
+                "The loss became NaN, so build the model anew. Look for NaN or huge numbers among the "
+                "values and labels."
+            )
+        if validation is not None and stopping.improved(logs["val_loss"]):
+            best = model.get_weights() if epoch + 1 < epochs else None
         history.on_epoch_end(epoch, logs)
         if stopping.done:
             break
@@ -97,6 +98,8 @@ def _source(data: Any, logistic: bool, random: np.random.Generator | None) -> Ca
     """A function that gives one epoch's chunks."""
     if isinstance(data, np.ndarray | Mapping) or tf.is_tensor(data):
         raise InputError("The labels are missing: pass y.")
+    if isinstance(data, list) and data and not isinstance(data[0], tuple | list):
+        data = tuple(data)  # [x, y], and not a list of batches
     if not isinstance(data, tuple):
         return lambda: _joined(_chunk(batch, logistic) for batch in data)
     whole = _chunk(data, logistic)
@@ -121,6 +124,8 @@ def _chunk(data: Any, logistic: bool) -> Chunk:
     chunk["labels"] = np.asarray(y, np.float32).ravel()
     if weights is not None:
         chunk["weights"] = np.asarray(weights, np.float32).ravel()
+        if not (chunk["weights"] >= 0).all():
+            raise InputError("A sample weight must be 0 or more.")
     if len({len(array) for array in chunk.values()}) > 1:
         raise InputError(f"The arrays differ in their rows: { {key: len(a) for key, a in chunk.items()} }.")
     if logistic and not ((chunk["labels"] >= 0) & (chunk["labels"] <= 1)).all():

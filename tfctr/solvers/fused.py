@@ -48,6 +48,12 @@ class FusedSolver:
                 f"The fused solver trains Linear, FFM and FM of order 2, not this {type(model).__name__}. "
                 "Use model.fit."
             )
+        if len(model.trainable_weights) < len(model.weights) - 1:  # The calibration is never trained.
+            raise InputError(
+                "The fused solver trains every weight, and this model has frozen ones. Use model.fit."
+            )
+        if not learning_rate > 0 or (threads is not None and threads < 1):
+            raise InputError(f"learning_rate and threads must be above 0, not {learning_rate} and {threads}.")
         self.model, self.logistic, self.learning_rate = model, logistic, learning_rate
         self.l2_by_frequency = l2_by_frequency
         self.threads = threads or available_cpus()
@@ -77,12 +83,8 @@ class FusedSolver:
     def _pass_over(self, chunks: Iterable[Chunk], rate: float) -> float:
         model, loss, rows = self.model, 0.0, 0
         numbers = rate, rate * model.has_linear, model.l2, model.linear_l2, *model.calibration.numpy()
-        step = Step(
-            *np.array(numbers, np.float32),
-            self.logistic,
-            getattr(model, "normalize", False),
-            self.l2_by_frequency,
-        )
+        switches = self.logistic, getattr(model, "normalize", False), self.l2_by_frequency
+        step = Step._make([*np.array(numbers, np.float32), *switches])
         with contextlib.ExitStack() as stack:
             table = np.empty(0, np.float32)
             if model.embedding is not None:
@@ -128,17 +130,21 @@ class FusedSolver:
         layout, ids = self.model.layout, chunk["ids"]
         if ids.ndim != 2 or ids.shape[1] != layout.num_slots or ids.dtype.kind not in "iu":
             raise InputError(f"ids must be integers [rows, {layout.num_slots}], not {ids.dtype} {ids.shape}.")
-        if not np.can_cast(ids.dtype, np.int32):
-            ids = np.where((ids >= 0) & (ids < 2**31), ids, 2**31 - 1)  # Wrapping around could hit a row.
         expected = {
             "values": (ids.shape, np.ones((1, layout.num_slots), np.float32)),
             "fields": (ids.shape, layout.slot_fields[None]),
             "labels": (ids.shape[:1], np.ones(1, np.float32)),
             "weights": (ids.shape[:1], np.ones(1, np.float32)),
         }
-        arrays = [np.require(ids, np.int32, "CW")]
+        arrays = [_as(np.int32, ids)]
         for key, (shape, default) in expected.items():
             if key in chunk and chunk[key].shape != shape:
                 raise InputError(f"{key} must have the shape {shape}, to match ids, not {chunk[key].shape}.")
-            arrays.append(np.require(chunk.get(key, default), default.dtype, "CW"))
+            arrays.append(_as(default.dtype, chunk.get(key, default)))
         return arrays
+
+
+def _as(dtype: Any, array: np.ndarray) -> np.ndarray:
+    if dtype == np.int32 and not np.can_cast(array.dtype, dtype):
+        array = np.where((array >= 0) & (array < 2**31), array, 2**31 - 1)  # Wrapping around could hit a row.
+    return np.require(array, dtype, ["C", "W"])

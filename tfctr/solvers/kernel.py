@@ -16,6 +16,9 @@ from tfctr.solvers.lanes import WIDTH, load, only, prefetch, store, total, zeros
 
 # A table row's four numbers besides its factors, side by side so that they cost one cache line.
 WEIGHT, WEIGHT_SQUARES, FACTOR_SQUARES, TOUCHES = range(4)
+# Every number that a row touches adds noise to its score. Past these counts (Σx², and k Σx²), the rate
+# falls so that the sum stays the same. Without that, a log with hundreds of fields diverges.
+WEIGHTS_AT_FULL_RATE, FACTORS_AT_FULL_RATE = 16, 128
 
 
 class Step(NamedTuple):
@@ -63,8 +66,8 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                     rows[count], xs[count] = offsets[field] + id_, values[min(example, len(values) - 1), slot]
                     owners[count] = field
                     count += 1
-                field = np.uint32(fields[min(ahead, len(fields) - 1), slot])
-                row = offsets[min(field, len(sizes) - 1)] + ids[ahead, slot]
+                field = fields[min(ahead, len(fields) - 1), slot]
+                row = offsets[field if 0 <= field < len(sizes) else 0] + ids[ahead, slot]
                 prefetch(state, row * 4)
                 for j in range(0, width, WIDTH):
                     prefetch(table, row * width + j)
@@ -110,6 +113,8 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                 continue
             bias[1] += error * error
             bias[0] -= step.linear_rate * error / np.sqrt(bias[1])
+            linear_rate = step.linear_rate * min(f32(1), np.sqrt(f32(WEIGHTS_AT_FULL_RATE) / norm))
+            factor_rate = step.rate * min(f32(1), np.sqrt(f32(FACTORS_AT_FULL_RATE) / (norm * f32(dim))))
             rows_so_far = f32(seen + example * threads + 1)
             for i in range(count):
                 x, start, f = xs[i], np.int64(rows[i]) * width, np.int64(owners[i]) if num_fields > 1 else 0
@@ -119,7 +124,7 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                 state[row, TOUCHES] += f32(1)
                 share = rows_so_far / state[row, TOUCHES]
                 state[row, WEIGHT_SQUARES] += (error * x) ** 2
-                rate = step.linear_rate / np.sqrt(state[row, WEIGHT_SQUARES])
+                rate = linear_rate / np.sqrt(state[row, WEIGHT_SQUARES])
                 state[row, WEIGHT] = (state[row, WEIGHT] - rate * error * x) / (
                     f32(1) + rate * f32(2) * share * step.linear_l2
                 )
@@ -132,7 +137,7 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                     squares = squares + gradient * gradient
                     store(slope, j, width - j, gradient)
                 state[row, FACTOR_SQUARES] += total(squares) / f32(width)
-                rate = step.rate / np.sqrt(state[row, FACTOR_SQUARES])
+                rate = factor_rate / np.sqrt(state[row, FACTOR_SQUARES])
                 share = np.sqrt(share) if step.l2_by_frequency else share
                 keep = f32(1) / (f32(1) + rate * f32(2) * share * step.l2)
                 for j in range(0, width, WIDTH):

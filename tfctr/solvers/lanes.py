@@ -8,9 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+intrinsic: Any = extending.intrinsic  # Its stubs do not know that callers leave the first argument out.
 
 WIDTH = 16
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)

@@ -11,6 +11,7 @@ import numpy as np
 from tfctr.errors import InputError
 from tfctr.layout import FeatureLayout
 from tfctr.settings import Settings
+from tfctr.solvers.fused import LEARNING_RATE
 
 SMALL_LOG = 300_000  # Up to this many rows an epoch takes seconds, and quality is all that counts.
 ONE_THREAD = 100_000
@@ -19,6 +20,7 @@ _MOST_FFM_FIELDS = 64
 # A penalty is strength / rows: a Gaussian prior on each weight, which more rows outweigh.
 _LINEAR_STRENGTH = 4.0
 _FACTOR_STRENGTH = {"fm": 8.0, "deepfm": 32.0, "ffm": 4.0, "poly2": 16.0, "linear": _LINEAR_STRENGTH}
+_RANKING_STRENGTH = 2.0
 _TYPICAL_COUNT = 50  # A penalty that scales with frequency has that strength for an id seen this often.
 
 
@@ -48,19 +50,20 @@ def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accele
     scaling = given.l2_scaling or ("frequency" if fused and given.l2 is None else "uniform")
     if scaling == "frequency" and not fused:
         raise InputError("--l2-scaling frequency needs the fused solver.")
+    copies = 1 + given.negatives * bool(given.item)
+    strength = _RANKING_STRENGTH if task == "ranking" else _FACTOR_STRENGTH[model]
     chosen: dict[str, Any] = {
         "model": model,
         "order": order,
         "head": "sum",
         "dropout": 0.0,
         "solver": "fused" if fused else "graph",
-        "embedding_dim": _embedding_dim(model, layout, small),
+        "embedding_dim": _embedding_dim(model, layout, small and fused),
         "hidden_units": (128, 64) if small else (400, 400, 400),
         "epochs": 100 if small else 20,
-        "batch_size": int(np.clip(2 ** round(math.log2(rows / 100)), 32, 4096)),
-        "learning_rate": 0.05 if fused else 0.002 if model == "deepfm" else 0.005,
-        "l2": _FACTOR_STRENGTH[model]
-        / (math.sqrt(rows * _TYPICAL_COUNT) if scaling == "frequency" else rows),
+        "batch_size": int(np.clip(2 ** round(math.log2(rows * copies / 100)), 32, 4096)),
+        "learning_rate": LEARNING_RATE if fused else _adam_rate(model, layout),
+        "l2": strength / (math.sqrt(rows * _TYPICAL_COUNT) if scaling == "frequency" else rows),
         "l2_scaling": scaling,
         "linear_l2": _LINEAR_STRENGTH / rows if given.l2 is None else given.l2,
         "precision": "bfloat16" if not (small or accelerated) and _has_bfloat16() else "float32",
@@ -68,11 +71,19 @@ def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accele
     return dataclasses.replace(given, **{k: v for k, v in chosen.items() if getattr(given, k) is None})
 
 
-def _embedding_dim(model: str, layout: FeatureLayout, small: bool) -> int:
-    """With a good penalty, spare factors cost only time, which a small log has."""
+def _embedding_dim(model: str, layout: FeatureLayout, cheap: bool) -> int:
+    """With a good penalty, spare factors cost only time, which the fused solver has on a small log."""
     if model == "ffm":
         return int(np.clip(2 ** round(math.log2(64 / layout.num_fields)), 4, 32))
-    return 64 if model == "fm" and small else 16
+    return 64 if model == "fm" and cheap else 16
+
+
+def _adam_rate(model: str, layout: FeatureLayout) -> float:
+    """Adam moves every weight by about the rate, so a score with more terms needs a lower one."""
+    if model == "deepfm":
+        return 0.002
+    terms = layout.num_slots * (layout.num_slots / 2 if model == "poly2" else 1)
+    return 0.01 * min(1.0, math.sqrt(32 / terms))
 
 
 def _has_bfloat16() -> bool:

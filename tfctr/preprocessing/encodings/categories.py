@@ -25,7 +25,11 @@ class Categories(Encoding):
         """Look each text up once: row r of column c is `columns[c][positions[c, r]]`."""
         lengths = tf.concat(tf.shape_n(columns), axis=0)
         text = tf.concat(columns, axis=0)
-        ids = self._lookup(
-            text if trimmed else tf.strings.strip(text), self._like, tf.repeat(self._owners, lengths)
+        # Each owner, repeated. tf.repeat builds a mask, and takes several times as long.
+        starts = self._owners.astype(np.int64) << 32
+        counted = tf.raw_ops.RaggedRange(
+            starts=starts, limits=starts + tf.cast(lengths, tf.int64), deltas=np.int64(1)
         )
+        owners = tf.bitwise.right_shift(counted.rt_dense_values, 32)
+        ids = self._lookup(text if trimmed else tf.strings.strip(text), self._like, owners)
         return Slots(tf.transpose(tf.gather(ids, positions + tf.cumsum(lengths, exclusive=True)[:, None])))
