@@ -225,7 +225,7 @@ IDS, LABELS = np.zeros((4, 2), int), np.zeros(4)
         ((IDS[:, :1], LABELS), {}, "ids must be integers"),
         (({"ids": IDS, "values": IDS[:, :1]}, LABELS), {}, "values must have the shape"),
         ((IDS[:0], LABELS[:0]), {}, "no rows"),
-        ((IDS, LABELS), {"sample_weight": -LABELS}, "0 or more"),
+        ((IDS, LABELS), {"sample_weight": LABELS - 2}, "0 or more"),
         ((IDS, LABELS), {"learning_rate": -1}, "above 0"),
     ],
 )

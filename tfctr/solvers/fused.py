@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -12,13 +13,16 @@ import numpy as np
 
 from tfctr.errors import InputError
 from tfctr.models import FFM, FM, Linear
-from tfctr.solvers.kernel import FACTOR_SQUARES, WEIGHT, WEIGHT_SQUARES, Step, compile_pass
+from tfctr.solvers.hot_rows import HotRows
+from tfctr.solvers.kernel import FACTOR_SQUARES, WEIGHT, WEIGHT_SQUARES, Memory, Rows, Step, compile_pass
 from tfctr.solvers.memory import use_huge_pages, writable
 
 Chunk = Mapping[str, np.ndarray]
 LEARNING_RATE = 0.05
 FIRST_SQUARES = (1.0, 0.1)  # AdaGrad's accumulators, for a weight and for factors
-_ROWS_A_THREAD = 20_000  # Fewer are not worth a thread, and one thread repeats exactly.
+_ROWS_A_THREAD = 8192  # Fewer are not worth a thread, and one thread repeats exactly.
+_MOST_THREADS = 16  # More would spend their time on merging.
+_ROWS_A_MERGE = 32_768
 
 
 def applies_to(model: Any) -> bool:
@@ -95,10 +99,19 @@ class FusedSolver:
                 self.state[:, WEIGHT], self.bias_state[0] = weights, model.bias.numpy()[0]
                 stack.callback(self._write_linear, weights)
             # Entered last, so that no thread outlives the arrays.
-            pool = stack.enter_context(ThreadPoolExecutor(self.threads, "tfctr-solver"))
-            for chunk in chunks:
-                loss += self._run_threads(self._checked(chunk), table, step, pool)
-                rows += len(chunk["ids"])
+            pool, hot = stack.enter_context(ThreadPoolExecutor(self.threads, "tfctr-solver")), None
+            for chunk in map(self._checked, chunks):
+                if not len(chunk.ids):
+                    continue
+                if hot is None:
+                    threads = int(
+                        np.clip(len(chunk.ids) // _ROWS_A_THREAD, 1, min(self.threads, _MOST_THREADS))
+                    )
+                    by_row = table.reshape(len(self.state), -1)
+                    hot = HotRows(model.layout, by_row, self.state, chunk, threads if rate else 1)
+                for part in _split(chunk, -(-len(chunk.ids) // _ROWS_A_MERGE)):
+                    loss += self._run_threads(_split(part, threads), table, hot, step, pool)
+                rows += len(chunk.ids)
         if not rows:
             raise InputError("There are no rows. A generator lasts for one epoch: pass a Dataset or a list.")
         return loss / rows
@@ -107,25 +120,28 @@ class FusedSolver:
         weights[:] = self.state[:, WEIGHT]
         self.model.bias.assign(self.bias_state[:1])
 
-    def _run_threads(self, arrays: list[np.ndarray], table: np.ndarray, step: Step, pool: Executor) -> float:
-        layout, rows = self.model.layout, len(arrays[0])
-        threads = int(np.clip(rows // _ROWS_A_THREAD, 1, self.threads))
-        bounds = np.linspace(0, rows, threads + 1).astype(int)
+    def _run_threads(
+        self, shares: list[Rows], table: np.ndarray, hot: HotRows, step: Step, pool: Executor
+    ) -> float:
+        layout, threads = self.model.layout, len(shares)
         # Every row moves the bias, so each thread keeps its own, a cache line apart from the others.
         biases = np.tile(np.pad(self.bias_state, (0, 30)), (threads, 1))
+        shared = layout.offsets, layout.sizes, table, self.state.ravel()
 
         def run(thread: int) -> float:
-            own = [a[bounds[thread] : bounds[thread + 1]] if len(a) == rows else a for a in arrays]
-            shared = layout.offsets, layout.sizes, table, self.state
-            return self._run_pass(*own, *shared, biases[thread], int(self.rows_seen), threads, step)
+            memory = Memory(*shared, biases[thread], hot.places, *hot.distances(thread))
+            return self._run_pass(shares[thread], memory, step, int(self.rows_seen), threads)
 
-        loss = sum(pool.map(run, range(threads)))
+        hot.hand_out()
+        others = [pool.submit(run, thread) for thread in range(1, threads)]
+        loss = run(0) + sum(other.result() for other in others)
         if step.rate:
+            hot.merge()
             self.bias_state[:] = biases[:, :2].mean(axis=0)
-            self.rows_seen += rows
+            self.rows_seen += sum(len(share.ids) for share in shares)
         return loss
 
-    def _checked(self, chunk: Chunk) -> list[np.ndarray]:
+    def _checked(self, chunk: Chunk) -> Rows:
         """The kernel's five arrays. It trusts their shapes."""
         layout, ids = self.model.layout, chunk["ids"]
         if ids.ndim != 2 or ids.shape[1] != layout.num_slots or ids.dtype.kind not in "iu":
@@ -141,10 +157,20 @@ class FusedSolver:
             if key in chunk and chunk[key].shape != shape:
                 raise InputError(f"{key} must have the shape {shape}, to match ids, not {chunk[key].shape}.")
             arrays.append(_as(default.dtype, chunk.get(key, default)))
-        return arrays
+        return Rows(*arrays)
 
 
 def _as(dtype: Any, array: np.ndarray) -> np.ndarray:
     if dtype == np.int32 and not np.can_cast(array.dtype, dtype):
         array = np.where((array >= 0) & (array < 2**31), array, 2**31 - 1)  # Wrapping around could hit a row.
     return np.require(array, dtype, ["C", "W"])
+
+
+def _split(rows: Rows, parts: int) -> list[Rows]:
+    """Up to this many parts, none of them empty."""
+    count = len(rows.ids)
+    bounds = np.linspace(0, count, min(parts, count) + 1).astype(int)
+    return [
+        Rows(*(a[start:end] if len(a) == count else a for a in rows))
+        for start, end in itertools.pairwise(bounds)
+    ]

@@ -6,19 +6,45 @@ and its gradient for v_{i,g} is x_i (S[g, f_i] − [g = f_i] v_{i,g} x_i).
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba import float32 as f32
 
-from tfctr.solvers.lanes import WIDTH, load, only, prefetch, store, total, zeros
+from tfctr.solvers.lanes import WIDTH, aligned_zeros, copy, load, only, prefetch, store, total, window, zeros
 
 # A table row's four numbers besides its factors, side by side so that they cost one cache line.
 WEIGHT, WEIGHT_SQUARES, FACTOR_SQUARES, TOUCHES = range(4)
 # Every number that a row touches adds noise to its score. Past these counts (Σx², and k Σx²), the rate
 # falls so that the sum stays the same. Without that, a log with hundreds of fields diverges.
 WEIGHTS_AT_FULL_RATE, FACTORS_AT_FULL_RATE = 16, 128
+
+_SLOT = np.dtype([("factors", np.int64), ("state", np.int64), ("x", np.float32), ("field", np.int32)])
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "arcp", "afn", "nsz"}}
+
+
+class Rows(NamedTuple):
+    """Arrays of one row stand for all rows."""
+
+    ids: np.ndarray  # [rows, slots]
+    values: np.ndarray
+    fields: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+
+
+class Memory(NamedTuple):
+    """Where one thread finds each id's numbers. See `hot_rows` for the last three."""
+
+    offsets: np.ndarray  # [fields], as are sizes
+    sizes: np.ndarray
+    table: np.ndarray  # [table rows * width]
+    state: np.ndarray  # [table rows * 4]
+    bias: np.ndarray  # the bias, and its sum of squared gradients
+    places: np.ndarray  # [table rows]: a row's place in this thread's own copies, or 0
+    own_table: int  # where those copies start, counted from the start of `table`
+    own_state: int
 
 
 class Step(NamedTuple):
@@ -37,112 +63,119 @@ class Step(NamedTuple):
 def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
     """The kernel for one shape of table row. Constant sizes let LLVM unroll its loops."""
     width = num_fields * dim
+    stride = -(-width // WIDTH) * WIDTH
 
-    @numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract", "arcp", "afn", "nsz"})
-    def run_pass(
-        ids: np.ndarray,  # [rows, slots]
-        values: np.ndarray,  # [rows or 1, slots], as are fields
-        fields: np.ndarray,
-        labels: np.ndarray,
-        weights: np.ndarray,  # [rows or 1]
-        offsets: np.ndarray,  # [fields], as are sizes
-        sizes: np.ndarray,
-        table: np.ndarray,  # [table rows * width]
-        state: np.ndarray,  # [table rows, 4]
-        bias: np.ndarray,  # the bias and its sum of squared gradients
-        seen: int,  # rows before these, in all threads
-        threads: int,
-        step: Step,
-    ) -> float:
-        slots, loss = ids.shape[1], 0.0
-        sums, crossed = np.empty(num_fields * width, np.float32), np.empty(num_fields * width, np.float32)
-        slope = np.empty(width, np.float32)
-        rows, xs, owners = np.empty(slots, np.uint32), np.empty(slots, np.float32), np.empty(slots, np.uint32)
-        for example in range(len(ids)):
-            count, ahead = 0, min(example + 1, len(ids) - 1)
-            for slot in range(slots):
-                field, id_ = fields[min(example, len(fields) - 1), slot], ids[example, slot]
-                if 0 <= field < len(sizes) and 0 <= id_ < sizes[field]:
-                    rows[count], xs[count] = offsets[field] + id_, values[min(example, len(values) - 1), slot]
-                    owners[count] = field
-                    count += 1
-                field = fields[min(ahead, len(fields) - 1), slot]
-                row = offsets[field if 0 <= field < len(sizes) else 0] + ids[ahead, slot]
-                prefetch(state, row * 4)
-                for j in range(0, width, WIDTH):
-                    prefetch(table, row * width + j)
+    @numba.njit(nogil=True, cache=True, **_OPTIONS)
+    def run_pass(rows: Rows, memory: Memory, step: Step, seen: int, threads: int) -> float:
+        """Return the summed loss. `seen` rows came before these, and `threads` such passes run at once."""
+        table, state, bias, loss = memory.table, memory.state, memory.bias, 0.0
+        sums, crossed = aligned_zeros(num_fields * stride), aligned_zeros(num_fields * stride)
+        slope, slots = aligned_zeros(stride), np.empty((2, rows.ids.shape[1]), _SLOT)
+        next_count = _locate(rows, 0, memory, slots[0], width)
+        for example in range(len(rows.ids)):
+            count, now = next_count, slots[example & 1]
+            next_count = _locate(
+                rows, min(example + 1, len(rows.ids) - 1), memory, slots[~example & 1], width
+            )
 
             sums[:] = 0
             linear, norm, pairs = bias[0], f32(0), zeros()
             for i in range(count):
-                x, start, f = xs[i], np.int64(rows[i]) * width, np.int64(owners[i]) if num_fields > 1 else 0
-                linear += state[rows[i], WEIGHT] * x
-                norm += x * x
+                x, start, f = now[i].x, now[i].factors, now[i].field if num_fields > 1 else 0
+                linear, norm = linear + window(state, now[i].state)[WEIGHT] * x, norm + x * x
                 for j in range(0, width, WIDTH):
                     term = load(table, start + j, width - j) * x
-                    store(sums, f * width + j, width - j, load(sums, f * width + j, width - j) + term)
-                for j in range(0, dim, WIDTH):
-                    term = load(table, start + f * dim + j, dim - j) * x
-                    pairs = pairs - term * term
+                    store(sums, f * stride + j, WIDTH, load(sums, f * stride + j, WIDTH) + term)
+                    own = only(term, f * dim - j, f * dim + dim - j)
+                    pairs = pairs - own * own
             for f in range(num_fields):
                 for g in range(num_fields):
-                    for j in range(0, dim, WIDTH):
-                        store(
-                            crossed,
-                            f * width + g * dim + j,
-                            dim - j,
-                            load(sums, g * width + f * dim + j, dim - j),
-                        )
-            for j in range(0, num_fields * width, WIDTH):
-                pairs = pairs + load(sums, j, num_fields * width - j) * load(
-                    crossed, j, num_fields * width - j
-                )
+                    copy(
+                        crossed,
+                        f * stride + g * dim,
+                        sums,
+                        g * stride + f * dim,
+                        dim if num_fields > 1 else stride,
+                    )
+            for j in range(0, num_fields * stride, WIDTH):
+                pairs = pairs + load(sums, j, WIDTH) * load(crossed, j, WIDTH)
             pair_scale = f32(1) / norm if step.normalize and norm > 0 else f32(1)
-            score = step.scale * (linear + f32(0.5) * pair_scale * total(pairs)) + step.shift
-
-            label, weight = labels[example], weights[min(example, len(weights) - 1)]
-            if step.logistic:
-                tail = np.exp(-abs(score))
-                loss += weight * (max(score, f32(0)) - score * label + np.log1p(tail))
-                error = step.scale * weight * ((f32(1) if score > 0 else tail) / (f32(1) + tail) - label)
-            else:
-                loss += weight * (score - label) ** 2
-                error = step.scale * weight * f32(2) * (score - label)
-
+            row_loss, error = _loss(rows, example, linear + f32(0.5) * pair_scale * total(pairs), step)
+            loss += row_loss
             if step.rate == 0:
                 continue
+
             bias[1] += error * error
             bias[0] -= step.linear_rate * error / np.sqrt(bias[1])
             linear_rate = step.linear_rate * min(f32(1), np.sqrt(f32(WEIGHTS_AT_FULL_RATE) / norm))
             factor_rate = step.rate * min(f32(1), np.sqrt(f32(FACTORS_AT_FULL_RATE) / (norm * f32(dim))))
             rows_so_far = f32(seen + example * threads + 1)
             for i in range(count):
-                x, start, f = xs[i], np.int64(rows[i]) * width, np.int64(owners[i]) if num_fields > 1 else 0
-                row = rows[i]
+                x, start, f = now[i].x, now[i].factors, now[i].field if num_fields > 1 else 0
+                numbers = window(state, now[i].state)
                 # A row takes the whole table's L2 for all the examples that do not touch it. The penalty
                 # is applied implicitly, so that a rare row shrinks towards zero and never past it.
-                state[row, TOUCHES] += f32(1)
-                share = rows_so_far / state[row, TOUCHES]
-                state[row, WEIGHT_SQUARES] += (error * x) ** 2
-                rate = linear_rate / np.sqrt(state[row, WEIGHT_SQUARES])
-                state[row, WEIGHT] = (state[row, WEIGHT] - rate * error * x) / (
-                    f32(1) + rate * f32(2) * share * step.linear_l2
-                )
+                numbers[TOUCHES] += f32(1)
+                share = rows_so_far / numbers[TOUCHES]
+                numbers[WEIGHT_SQUARES] += (error * x) ** 2
+                root, decay = np.sqrt(numbers[WEIGHT_SQUARES]), f32(2) * linear_rate * share * step.linear_l2
+                numbers[WEIGHT] = (numbers[WEIGHT] * root - linear_rate * error * x) / (root + decay)
                 if width == 0:
                     continue
                 squares = zeros()
                 for j in range(0, width, WIDTH):
                     own = only(load(table, start + j, width - j), f * dim - j, f * dim + dim - j)
-                    gradient = (load(crossed, f * width + j, width - j) - own * x) * (error * pair_scale * x)
+                    gradient = (load(crossed, f * stride + j, WIDTH) - own * x) * (error * pair_scale * x)
                     squares = squares + gradient * gradient
-                    store(slope, j, width - j, gradient)
-                state[row, FACTOR_SQUARES] += total(squares) / f32(width)
-                rate = factor_rate / np.sqrt(state[row, FACTOR_SQUARES])
-                share = np.sqrt(share) if step.l2_by_frequency else share
-                keep = f32(1) / (f32(1) + rate * f32(2) * share * step.l2)
+                    store(slope, j, WIDTH, gradient)
+                numbers[FACTOR_SQUARES] += total(squares) / f32(width)
+                root, share = (
+                    np.sqrt(numbers[FACTOR_SQUARES]),
+                    np.sqrt(share) if step.l2_by_frequency else share,
+                )
+                inverse = f32(1) / (root + f32(2) * factor_rate * share * step.l2)
                 for j in range(0, width, WIDTH):
-                    moved = load(table, start + j, width - j) - load(slope, j, width - j) * rate
-                    store(table, start + j, width - j, moved * keep)
+                    kept = load(table, start + j, width - j) * (root * inverse)
+                    store(table, start + j, width - j, kept - load(slope, j, WIDTH) * (factor_rate * inverse))
         return loss
 
     return run_pass
+
+
+@numba.njit(inline="always", **_OPTIONS)
+def _locate(rows: Rows, example: int, memory: Memory, slots: Any, width: int) -> int:
+    """List a row's slots that are not padding, start fetching their numbers, and return their count."""
+    count, fields, values = 0, min(example, len(rows.fields) - 1), min(example, len(rows.values) - 1)
+    for slot in range(rows.ids.shape[1]):
+        field, id_ = rows.fields[fields, slot], rows.ids[example, slot]
+        if 0 <= field < len(memory.sizes) and 0 <= id_ < memory.sizes[field]:
+            row = memory.offsets[field] + id_
+            place = np.int64(memory.places[np.uint32(row)])
+            factors = memory.own_table + place * width if place else row * width
+            state = memory.own_state + place * 4 if place else row * 4
+            found = slots[np.uint32(count)]
+            found.factors, found.state, found.x, found.field = (
+                factors,
+                state,
+                rows.values[values, slot],
+                field,
+            )
+            count += 1
+            prefetch(memory.state, state)
+            for j in range(0, width, WIDTH):
+                prefetch(memory.table, factors + j)
+    return count
+
+
+@numba.njit(inline="always", **_OPTIONS)
+def _loss(rows: Rows, example: int, raw_score: Any, step: Step) -> tuple[Any, Any]:
+    """A row's loss, and its derivative by the raw score."""
+    score, label = step.scale * raw_score + step.shift, rows.labels[example]
+    weight = rows.weights[min(example, len(rows.weights) - 1)]
+    if step.logistic:
+        tail = np.exp(-abs(score))
+        loss = max(score, f32(0)) - score * label + np.log1p(tail)
+        slope = (f32(1) if score > 0 else tail) / (f32(1) + tail) - label
+    else:
+        loss, slope = (score - label) * (score - label), f32(2) * (score - label)
+    return weight * loss, weight * step.scale * slope

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numba
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
@@ -115,6 +117,31 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(1), _INT(3), _INT(1))
 
     return types.void(array, types.int64), build
+
+
+@intrinsic
+def copy(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    """`target[to:to + count] = source[start:start + count]`. A constant count makes it a few plain moves."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        addresses = (_address(context, builder, signature, arguments[i : i + 2]) for i in (0, 2))
+        cgutils.raw_memcpy(builder, *addresses, arguments[4], itemsize=4)
+
+    return types.void(target, types.int64, target, types.int64, types.int64), build
+
+
+@intrinsic
+def window(_: Any, array: Any, start: Any) -> Any:
+    """A pointer to `array[start]`, which may be indexed."""
+    return types.CPointer(types.float32)(array, types.int64), _address
+
+
+@numba.njit(inline="always")
+def aligned_zeros(size: int) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    padded = np.zeros(size + WIDTH, np.float32)
+    skip = (WIDTH - np.int64(padded.ctypes.data) // 4 % WIDTH) % WIDTH
+    return padded[skip : skip + size]
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:
