@@ -1,12 +1,9 @@
-"""What a run shows on standard error: our messages and progress, and none of TensorFlow's start-up."""
+"""What a run shows on standard error: messages, tables and progress."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
-import os
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -71,28 +68,3 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
             )
 
         yield advance
-
-
-def start_tensorflow(threads: int | None = None) -> None:
-    """Import TensorFlow and find its devices. What it prints meanwhile is shown only if that fails."""
-    if "tensorflow" in sys.modules:
-        return
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Real errors arrive as exceptions.
-    if threads:
-        os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
-    sys.stderr.flush()
-    standard_error = os.dup(2)
-    with tempfile.TemporaryFile() as noise:
-        os.dup2(noise.fileno(), 2)
-        try:
-            import tensorflow as tf
-
-            tf.config.list_physical_devices()
-        except BaseException:
-            noise.seek(0)
-            os.write(standard_error, noise.read())
-            raise
-        finally:
-            os.dup2(standard_error, 2)
-            os.close(standard_error)
-    tf.get_logger().setLevel(logging.ERROR)

@@ -104,7 +104,7 @@ def test_an_unseen_value_gets_the_average_of_its_field(train):
 
 
 def test_a_model_too_large_for_memory_is_refused_before_it_is_made(monkeypatch):
-    monkeypatch.setattr(building, "_free_memory", lambda: 8e9)
+    monkeypatch.setattr(building, "free_memory", lambda: 8e9)
     layout = FeatureLayout([10_000_000 // 39] * 39)
     settings = defaults.resolve(Settings(model="ffm"), "binary", layout, 45_000_000, accelerated=False)
     with pytest.raises(tfctr.InputError, match=r"needs about 12\.7 GB(.|\n)*--min-count.*--hash-buckets"):

@@ -17,12 +17,12 @@ def gather_rows(table: Any, rows: Tensor, scale: Tensor | None = None) -> Tensor
 
     The gradient holds each row of the batch once, and no padding, so any optimizer takes it rightly.
     """
-    variable = table.value
+    variable, training = table.value, record.could_possibly_record()
     scale = tf.cast(rows >= 0 if scale is None else scale, table.dtype)
     with record.stop_recording():
-        vectors = tf.gather(variable, tf.maximum(rows, 0))
+        vectors = (read_rows if training else tf.gather)(variable, tf.maximum(rows, 0))
         scaled = vectors * tf.expand_dims(scale, -1)
-    if not record.could_possibly_record():
+    if not training:
         return scaled
 
     def gradient(upstream: Tensor) -> list[Tensor]:
@@ -61,7 +61,7 @@ def read_rows(variable: Any, rows: Tensor | None) -> Tensor:
         return tf.gather(_unwrap(variable), rows)
     # Faster than `gather` on rows that are not in the cache, but unknown to XLA.
     return tf.raw_ops.ResourceGatherNd(
-        resource=_unwrap(variable).handle, indices=tf.expand_dims(rows, 1), dtype=variable.dtype
+        resource=_unwrap(variable).handle, indices=tf.expand_dims(rows, -1), dtype=variable.dtype
     )
 
 

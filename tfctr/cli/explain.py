@@ -29,7 +29,9 @@ def explain(
     json: Json = False,
 ) -> None:
     """Show which columns and pairs matter over a file, and the parts of a row's score."""
-    terminal.start_tensorflow()
+    from tfctr.machine import start_tensorflow
+
+    start_tensorflow()
     from tfctr.data import read
     from tfctr.data.writing import write_table
     from tfctr.explain import can_split, contributions, summary

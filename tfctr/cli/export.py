@@ -23,11 +23,13 @@ def export(
     ] = False,
 ) -> None:
     """Export a model again as a new version, perhaps with smaller tables."""
+    from tfctr.machine import start_tensorflow
     from tfctr.serving import deployment, versions
 
     source = versions.resolve(model)
     versions.check_keep(keep)
 
+    start_tensorflow()
     from tfctr.serving.exporter import export_again
 
     version = export_again(source, output, quantize=quantize, keep=keep)

@@ -23,7 +23,9 @@ def import_libffm(
     ] = None,
 ) -> None:
     """Export a libffm model for TensorFlow Serving, with libffm's predictions."""
-    terminal.start_tensorflow()
+    from tfctr.machine import start_tensorflow
+
+    start_tensorflow()
     from tfctr.serving.exporter import export
     from tfctr.serving.libffm_import import read_libffm
 

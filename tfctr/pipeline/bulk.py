@@ -15,9 +15,10 @@ from tfctr import data
 from tfctr.data.ahead import run_ahead
 from tfctr.data.writing import write_table
 from tfctr.errors import InputError
+from tfctr.machine import start_tensorflow
 from tfctr.serving.folders import PathLike
 from tfctr.serving.metadata import assets_path, read_schema
-from tfctr.terminal import logger, progress, start_tensorflow
+from tfctr.terminal import logger, progress
 
 PREDICTION = "prediction"
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tfctr import terminal
 from tfctr.errors import InputError
+from tfctr.machine import start_tensorflow
 from tfctr.pipeline.artifacts import Store
 from tfctr.pipeline.cluster import find_cluster, worker_number
 from tfctr.pipeline.job import Job, Result
@@ -80,5 +81,5 @@ def open_job(data: Any, settings: Settings, store: Store) -> Job:
             )
     if settings.threads:
         pa.set_cpu_count(settings.threads)
-    terminal.start_tensorflow(settings.threads)
+    start_tensorflow(settings.threads)
     return Job(settings, found.schema, sources, published, start, store, find_cluster(settings.distribute))

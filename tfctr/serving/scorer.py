@@ -1,6 +1,5 @@
 """Predictions for many encoded rows, in slices that stay in the cache."""
 
-import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfctr.machine import available_cpus
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.serving.scoring import batch_spec, completed, embeddings, predictions
 from tfctr.serving.shortcuts import has_shortcut, plain_predictions
@@ -41,7 +41,7 @@ class Scorer:
         if len(slices) == 1:
             return self._score_slice(slices[0])
         # A graph's many small ops leave cores idle, which a second slice can use.
-        threads = tf.config.threading.get_inter_op_parallelism_threads() or os.cpu_count() or 1
+        threads = tf.config.threading.get_inter_op_parallelism_threads() or available_cpus()
         with ThreadPoolExecutor(min(threads, _MAX_THREADS)) as pool:
             return np.concatenate([np.empty(0, np.float32), *pool.map(self._score_slice, slices)])
 

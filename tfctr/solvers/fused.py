@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfctr.errors import InputError
+from tfctr.machine import available_cpus
 from tfctr.models import FFM, FM, Linear
 from tfctr.solvers.hot_rows import HotRows
 from tfctr.solvers.kernel import FACTOR_SQUARES, WEIGHT, WEIGHT_SQUARES, Memory, Rows, Step, compile_pass
@@ -27,10 +27,6 @@ _ROWS_A_MERGE = 32_768
 
 def applies_to(model: Any) -> bool:
     return type(model) in (Linear, FFM) or (type(model) is FM and model.order == 2)
-
-
-def available_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class FusedSolver:

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-from pathlib import Path
 from typing import Any
-
-import psutil
 
 from tfctr.errors import InputError
 from tfctr.layout import FeatureLayout
+from tfctr.machine import free_memory
 from tfctr.models import FFM, FM, CTRModel, DeepFM, Linear, Poly2
 from tfctr.settings import Settings
 from tfctr.terminal import logger
@@ -44,7 +41,7 @@ def memory_needed(settings: Settings, layout: FeatureLayout) -> int:
 
 
 def check_memory(settings: Settings, layout: FeatureLayout, announce: bool = True) -> None:
-    needed, free = memory_needed(settings, layout), _free_memory()
+    needed, free = memory_needed(settings, layout), free_memory()
     model = f"{settings.model} on {layout.num_rows:,} ids in {layout.num_fields} fields"
     summary = f"{model} needs about {_size(needed)}"
     if needed > free:
@@ -55,15 +52,6 @@ def check_memory(settings: Settings, layout: FeatureLayout, announce: bool = Tru
         )
     if announce:
         logger.info(f"Memory: {summary}.")
-
-
-def _free_memory() -> int:
-    free = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # psutil does not see a container's limit.
-        free = min(
-            free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss
-        )
-    return free
 
 
 def _size(size: int) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfctr.errors import InputError
 from tfctr.layout import FeatureLayout
+from tfctr.machine import has_bfloat16
 from tfctr.settings import Settings
 from tfctr.solvers.fused import LEARNING_RATE
 
@@ -62,11 +63,13 @@ def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accele
         "hidden_units": (128, 64) if small else (400, 400, 400),
         "epochs": 100 if small else 20,
         "batch_size": int(np.clip(2 ** round(math.log2(rows * copies / 100)), 32, 4096)),
-        "learning_rate": LEARNING_RATE if fused else _adam_rate(model, layout),
+        "learning_rate": (LEARNING_RATE if small else LEARNING_RATE / 2)
+        if fused
+        else _adam_rate(model, layout),
         "l2": strength / (math.sqrt(rows * _TYPICAL_COUNT) if scaling == "frequency" else rows),
         "l2_scaling": scaling,
         "linear_l2": _LINEAR_STRENGTH / rows if given.l2 is None else given.l2,
-        "precision": "bfloat16" if not (small or accelerated) and _has_bfloat16() else "float32",
+        "precision": "bfloat16" if not (small or accelerated) and has_bfloat16() else "float32",
     }
     return dataclasses.replace(given, **{k: v for k, v in chosen.items() if getattr(given, k) is None})
 
@@ -84,10 +87,3 @@ def _adam_rate(model: str, layout: FeatureLayout) -> float:
         return 0.002
     terms = layout.num_slots * (layout.num_slots / 2 if model == "poly2" else 1)
     return 0.01 * min(1.0, math.sqrt(32 / terms))
-
-
-def _has_bfloat16() -> bool:
-    import llvmlite.binding
-
-    features = llvmlite.binding.get_host_cpu_features()
-    return bool(features.get("avx512bf16") or features.get("amx-bf16"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import keras
@@ -37,10 +38,17 @@ def id_tables(model: CTRModel) -> list[keras.Variable]:
 
 
 class GraphEngine:
-    """SparseAdam, on every replica of the strategy in whose scope it is made."""
+    """SparseAdam, on every replica of the strategy in whose scope it is made.
 
-    def __init__(self, model: CTRModel, task: str, learning_rate: float, batch_size: int) -> None:
+    With two `streams`, two steps run at once without locks, each on weights that may be a step old. One
+    step's lookups then overlap the other's matrix products.
+    """
+
+    def __init__(
+        self, model: CTRModel, task: str, learning_rate: float, batch_size: int, streams: int = 1
+    ) -> None:
         self.model, self._task, self._batch_size = model, task, batch_size
+        self._streams = streams
         self._strategy = tf.distribute.get_strategy()
         self._optimizer = SparseAdam(learning_rate)
         self._optimizer.build(model.trainable_variables)
@@ -66,10 +74,10 @@ class GraphEngine:
             arguments = keras_arguments(chunk, self._task == "ranking")
             specs = tf.nest.map_structure(lambda a: tf.TensorSpec([None, *a.shape[1:]], a.dtype), arguments)
             run = function.get_concrete_function(specs)
+            batches = tf.data.Dataset.from_tensors(arguments).rebatch(batch_size)
             try:
-                loss += sum(
-                    float(run(b)) for b in tf.data.Dataset.from_tensors(arguments).rebatch(batch_size)
-                )
+                with ThreadPoolExecutor(self._streams) as pool:
+                    loss += sum(map(float, (pool.map if self._streams > 1 else map)(run, batches)))
             except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
                 cause = error.message.partition("\n")[0]
                 raise TrainingError(
