@@ -166,7 +166,7 @@ def _line(row: Measurement) -> str:
     spread = f"({min(row['times']):.2f} to {max(row['times']):.2f})"
     ratio = f"{row['ratio']:.2f}x" if "ratio" in row else ""
     figures = "   ".join(show(row[key]) for key, show in _FIGURES.items() if key in row)
-    return f"  {row['side']:23}{row['seconds']:7.2f} s {spread:19}{ratio:>7}   {figures}"
+    return f"  {row['side']:30}{row['seconds']:7.2f} s {spread:19}{ratio:>7}   {figures}"
 
 
 def _write_parquet(text: Path, path: Path) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tfctr.data import GROUP
 from tfctr.errors import InputError
@@ -81,7 +80,7 @@ def _sample(rows: Iterable[pa.RecordBatch], size: int, by_group: bool) -> tuple[
     for batch in rows:
         count += len(batch)
         if by_group and GROUP in batch.schema.names:
-            drawn = fingerprint_column(pc.dictionary_encode(batch[GROUP]))
+            drawn = fingerprint_column(batch[GROUP])
         else:
             drawn = random.integers(2**63, size=len(batch))
         # Plain text, or the sample would hold on to the dictionary of every batch.

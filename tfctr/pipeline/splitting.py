@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tfctr.data import GROUP, TIME, database
 from tfctr.errors import InputError
@@ -104,7 +103,7 @@ class Splitter:
         for feature in sorted(self.schema.features, key=lambda feature: feature.name):
             column = batch[feature.name]
             if isinstance(feature, Tokens):
-                bits = fingerprint_column(pc.dictionary_encode(column))
+                bits = fingerprint_column(column)
             else:
                 numbers = (
                     column.flatten().to_numpy()[:: feature.dim] if isinstance(feature, Vector) else column

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfctr.data import GROUP, LABEL, WEIGHT
@@ -31,7 +30,7 @@ def encode_chunk(encode: Encode, batch: pa.RecordBatch) -> Chunk:
         if name in batch.schema.names:
             chunk[key] = batch[name].to_numpy()
     if GROUP in batch.schema.names:
-        chunk["groups"] = fingerprint_column(pc.dictionary_encode(batch[GROUP]))
+        chunk["groups"] = fingerprint_column(batch[GROUP])
     return chunk
 
 

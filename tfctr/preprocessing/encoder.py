@@ -25,10 +25,12 @@ from tfctr.preprocessing import datasets
 from tfctr.preprocessing.cuts import Cuts
 from tfctr.preprocessing.encodings.base import Encoding, Fitted, Slots
 from tfctr.preprocessing.encodings.categories import Categories
+from tfctr.preprocessing.encodings.lists import SparseRows
 from tfctr.preprocessing.encodings.lookup import Lookup
 from tfctr.preprocessing.encodings.plan import fit_feature, plan_encodings
 from tfctr.preprocessing.statistics import Statistics, compute_statistics
 from tfctr.preprocessing.strings import PACKED_SPEC, PackedStrings, pack
+from tfctr.preprocessing.tokens import split_list
 from tfctr.preprocessing.vocabulary import select_entries, vocabulary_starts, with_coverage
 from tfctr.schema import Categorical, Feature, MultiValued, Schema, SparseRow, Timestamp, Tokens, Vector
 
@@ -151,9 +153,16 @@ class FeatureEncoder:
                 column = pa.repeat(self._fixed_value(feature), len(batch))
             if isinstance(feature, Categorical):
                 column = pc.dictionary_encode(column)
-                column, positions[feature.name] = column.dictionary, column.indices.to_numpy()
+                column, positions[feature.name] = column.dictionary, [column.indices.to_numpy()]
             elif count_cuts and feature.name in self.cuts:
                 self.cuts[feature.name].count(column)
+            if isinstance(feature, SparseRow):
+                tokens, lengths = split_list(feature, column)
+                tokens, bounds = (
+                    pc.dictionary_encode(tokens),
+                    np.append(0, np.cumsum(lengths)).astype(np.int32),
+                )
+                column, positions[feature.name] = tokens.dictionary, [tokens.indices.to_numpy(), bounds]
             columns[feature.name] = _arrow_input(feature, column)
         inputs = tf.nest.map_structure(tf.constant, (list(columns.values()), list(positions.values())))
         encoded = self._encode_packed(*inputs)
@@ -203,26 +212,29 @@ class FeatureEncoder:
     @cached_property
     def _encode_packed(self) -> Callable[..., Tensors]:
         features = self.schema.features
-        categorical = [feature.name for feature in features if isinstance(feature, Categorical)]
+        indexed = [feature for feature in features if isinstance(feature, Categorical | SparseRow)]
         column_specs = [PACKED_SPEC if isinstance(f, Tokens) else _input_spec(f) for f in features]
 
-        def encode_packed(packed: list[Any], position_list: list[tf.Tensor]) -> Tensors:
+        def encode_packed(packed: list[Any], position_list: list[list[tf.Tensor]]) -> Tensors:
             columns = {
                 feature.name: column.unpack() if isinstance(column, PackedStrings) else column
                 for feature, column in zip(features, packed, strict=True)
             }
-            positions = dict(zip(categorical, position_list, strict=True))
+            positions = {feature.name: own for feature, own in zip(indexed, position_list, strict=True)}
 
             def encode(encoding: Encoding) -> Slots:
                 own = [columns[name] for name in encoding.columns]
                 if isinstance(encoding, Categories):
-                    rows = tf.stack([positions[name] for name in encoding.columns])
+                    rows = tf.stack([positions[name][0] for name in encoding.columns])
                     return encoding.distinct(own, rows, trimmed=True)
+                if isinstance(encoding, SparseRows):
+                    return encoding.distinct(own[0], *positions[encoding.columns[0]])
                 return encoding(own)
 
             return self._join(encode)
 
-        specs = [column_specs, [tf.TensorSpec([None], tf.int32)] * len(categorical)]
+        index = tf.TensorSpec([None], tf.int32)
+        specs = [column_specs, [[index] * (1 + isinstance(feature, SparseRow)) for feature in indexed]]
         return tf.function(encode_packed, autograph=False).get_concrete_function(*specs)
 
     def _join(self, encode: Callable[[Encoding], Slots]) -> Tensors:

@@ -14,12 +14,12 @@ import pyarrow.parquet as pq
 
 from tfctr.data import LABEL, TIME, WEIGHT, database
 from tfctr.errors import InputError
+from tfctr.preprocessing.counting import COUNTS, add_up
 from tfctr.preprocessing.tokens import POINT_ZERO, WholeNumberCheck, count_tokens
 from tfctr.schema import Feature, Schema, Timestamp, Tokens, Vector
 
 FORMAT_VERSION = 1
 SAMPLE_SIZE = 100_000
-_PARTIAL_COUNTS = pa.schema([("vocabulary", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
 
 
 class Statistics:
@@ -61,7 +61,7 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
     whole = {names.index(column.feature.vocabulary): WholeNumberCheck() for column in tokens.values()}
     rows, label_sums, latest = 0, np.zeros(4), None
     partial_counts = folder / "partial-counts.arrow"
-    with pa.ipc.new_stream(str(partial_counts), _PARTIAL_COUNTS) as writer:
+    with pa.ipc.new_stream(str(partial_counts), COUNTS) as writer:
         for batch in batches:
             rows += len(batch)
             if LABEL in batch.schema.names:
@@ -78,7 +78,7 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
                 whole[owner].update(values)
                 if schema[names[owner]].hash_buckets is None:  # type: ignore[attr-defined]
                     owners = np.full(len(values), owner, np.int32)
-                    writer.write_batch(pa.record_batch([owners, values, counts], schema=_PARTIAL_COUNTS))
+                    writer.write_batch(pa.record_batch([owners, values, counts], schema=COUNTS))
     if not rows:
         raise InputError("There are no rows to learn from.")
 
@@ -109,12 +109,8 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
 
 def _merge_counts(partial_counts: Path, features: Mapping[str, Any], folder: Path) -> dict[int, int]:
     """Sum each batch's counts into counts.parquet, and return each vocabulary's number of values."""
-    with database.connect(spill=folder / "spill") as db, pa.OSFile(str(partial_counts)) as file:
-        db.register("partial", pa.ipc.open_stream(file))
-        db.execute("SET preserve_insertion_order = false")
-        merged = "SELECT vocabulary, value, sum(count)::BIGINT AS count FROM partial GROUP BY 1, 2"
-        counts = folder / "counts.parquet"
-        db.execute(f"COPY ({merged}) TO $counts (FORMAT parquet)", {"counts": str(counts)})
+    add_up(partial_counts, counts := folder / "counts.parquet")
+    with database.connect(spill=folder / "spill") as db:
         _register_counts(db, counts, features, features, only=["vocabulary"])
         distinct = dict(db.execute("SELECT vocabulary, count(*) FROM counts GROUP BY 1").fetchall())
     partial_counts.unlink()
@@ -131,6 +127,8 @@ def _register_counts(
     columns = only if only and not owners else parquet.schema_arrow.names
     schema = pa.schema(map(parquet.schema_arrow.field, columns))
     reader = pa.RecordBatchReader.from_batches(schema, parquet.iter_batches(columns=columns))
+    # DuckDB cannot see how long a stream is. Left to choose, it may hold the counts in memory for a join.
+    db.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
     db.register("spelt" if owners else "counts", reader)
     if owners:
         db.execute(f"""

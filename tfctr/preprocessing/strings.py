@@ -34,5 +34,7 @@ def fingerprint(strings: tf.Tensor) -> tf.Tensor:
     return tf.strings.to_hash_bucket_fast(strings, 2**63 - 1)
 
 
-def fingerprint_column(column: pa.DictionaryArray) -> np.ndarray:
-    return fingerprint(pack(column.dictionary).unpack()).numpy()[column.indices.to_numpy()]
+def fingerprint_column(column: pa.Array) -> np.ndarray:
+    if pa.types.is_dictionary(column.type):
+        return fingerprint_column(column.dictionary)[column.indices.to_numpy()]
+    return fingerprint(pack(column).unpack()).numpy()

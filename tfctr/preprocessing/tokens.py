@@ -16,7 +16,7 @@ _DECIMAL = r"^-?\d+\.\d"
 
 
 class TokenCounts(NamedTuple):
-    values: pa.Array  # never empty text, and distinct as they were spelt
+    values: pa.Array  # never empty text; one may recur
     counts: np.ndarray
     missing: int  # rows with no id
     lengths: np.ndarray | None = None  # ids a row, for lists
@@ -30,9 +30,11 @@ def count_tokens(feature: Tokens, column: pa.Array) -> TokenCounts:
     items, lengths = split_list(feature, column)
     fields = None
     if isinstance(feature, SparseRow):
-        parts = pc.split_pattern(items, ":")
-        values, counts = _value_counts(pc.list_element(parts, int(feature.field_aware)))
-        values = pc.replace_substring_regex(values, LEADING_ZEROS, r"\1\2")
+        tokens, counts = _value_counts(items)  # Most recur, so each is parsed once.
+        parts = pc.split_pattern(tokens, ":")
+        values = pc.replace_substring_regex(
+            pc.list_element(parts, int(feature.field_aware)), LEADING_ZEROS, r"\1\2"
+        )
         if feature.field_aware:
             fields = pc.unique(pc.list_element(parts, 0)).cast(pa.int64()).to_numpy()
     else:
@@ -49,8 +51,11 @@ def separator_of(feature: MultiValued | SparseRow) -> str:
 def split_list(feature: MultiValued | SparseRow, column: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Every non-empty item of a column of lists, and how many each row has."""
     lists = pc.split_pattern(column, separator_of(feature))
-    items = pc.ascii_trim_whitespace(lists.flatten())
+    # The reader has already put single spaces between a libffm line's tokens.
+    items = lists.flatten() if isinstance(feature, SparseRow) else pc.ascii_trim_whitespace(lists.flatten())
     present = pc.not_equal(items, "")
+    if present.true_count == len(items):
+        return items, np.diff(lists.offsets.to_numpy())
     rows = pc.list_parent_indices(lists).filter(present).to_numpy()
     return items.filter(present), np.bincount(rows, minlength=len(column))
 

@@ -52,7 +52,7 @@ class Lists(Encoding):
         present = tf.where(items != "")[:, 0]
         items, grid = (
             tf.gather(items, present),
-            _Grid(tf.gather(split.indices[:, 0], present), columns[0], self._slots),
+            _Grid.of(tf.gather(split.indices[:, 0], present), columns[0], self._slots),
         )
         if feature.weighted:
             whole, items = items, tf.strings.regex_replace(items, ":[^:]*$", "")
@@ -79,43 +79,57 @@ class SparseRows(Encoding):
         self._feature, self._slots, self._lookup = feature, fitted["slots"], lookup
 
     def __call__(self, columns: Sequence[tf.Tensor]) -> Slots:
+        split = tf.raw_ops.StringSplit(input=columns[0], delimiter=" \t\r\n\f", skip_empty=True)
+        grid = _Grid.of(split.indices[:, 0], columns[0], self._slots)
+        return self._lay_out(grid, *self._parse(split.values))
+
+    def distinct(self, tokens: tf.Tensor, positions: tf.Tensor, bounds: tf.Tensor) -> Slots:
+        """Parse each token once. Row r is `tokens[positions[bounds[r] : bounds[r + 1]]]`."""
+        parsed = (tf.gather(part, positions) for part in self._parse(tokens))
+        return self._lay_out(_Grid(bounds, self._slots), *parsed)
+
+    def _lay_out(
+        self, grid: _Grid, ids: tf.Tensor, values: tf.Tensor, fields: tf.Tensor | None = None
+    ) -> Slots:
+        return Slots(*grid.with_missing(ids, values), None if fields is None else grid.spread(fields, 0))
+
+    def _parse(self, tokens: tf.Tensor) -> list[tf.Tensor]:
+        """Each token's id and value and, for libffm, its field."""
         feature, width = self._feature, 3 if self._feature.field_aware else 2
+        form = "field:id:value" if feature.field_aware else "id:value"
         # A token with a part too few or too many would shift every later one, into other rows too.
-        token, form = (
-            r"\d+:" * (width - 1) + r"[^\s:]+",
-            "field:id:value" if feature.field_aware else "id:value",
-        )
         _require(
-            tf.strings.regex_full_match(columns[0], rf"\s*(?:{token}(?:\s+|$))*"),
+            tf.strings.regex_full_match(tokens, r"\d+:" * (width - 1) + "[^:]+"),
             f"Each row of the column {feature.name} must be a list of {form}, without a label.",
         )
-        lines = tf.strings.regex_replace(columns[0], LEADING_ZEROS, r"\1\2")
-        split = tf.raw_ops.StringSplit(input=lines, delimiter=" \t\r\n\f:", skip_empty=True)
-        parts = tf.reshape(split.values, [-1, width])
-        grid = _Grid(split.indices[::width, 0], columns[0], self._slots)
+        tokens = tf.strings.regex_replace(tokens, LEADING_ZEROS, r"\1\2")
+        parts = tf.reshape(tf.raw_ops.StringSplit(input=tokens, delimiter=":").values, [-1, width])
         ids = self._lookup(parts[:, -2], feature, self._lookup.owner(feature))
         values = tf.strings.to_number(parts[:, -1])
         if feature.compress:
             size = tf.abs(values)
             values = tf.where(size > 1, tf.sign(values) * (1 + tf.math.log(tf.minimum(size, 1e30))), values)
         if not feature.field_aware:
-            return Slots(*grid.with_missing(ids, _bounded(values)))
+            return [ids, _bounded(values)]
         numbers = tf.strings.to_number(parts[:, 0], tf.int64)
         fields = (
             tf.searchsorted(self._numbers[:-1], numbers) if len(self._numbers) > 1 else tf.zeros_like(ids)
         )
-        ids = tf.where(tf.gather(self._numbers, fields) == numbers, ids, UNSEEN)
-        return Slots(*grid.with_missing(ids, _bounded(values)), grid.spread(fields, 0))
+        return [tf.where(tf.gather(self._numbers, fields) == numbers, ids, UNSEEN), _bounded(values), fields]
 
 
 class _Grid:
-    """Lays items out as `[batch, slots]`, keeping the last of each row. `rows` is each item's row."""
+    """Lays items out as `[batch, slots]`, keeping the last of each row. Row r's start at `bounds[r]`."""
 
-    def __init__(self, rows: tf.Tensor, column: tf.Tensor, slots: int) -> None:
-        bounds = tf.searchsorted(rows, tf.range(tf.size(column, tf.int64) + 1))
+    @classmethod
+    def of(cls, rows: tf.Tensor, column: tf.Tensor, slots: int) -> _Grid:
+        """`rows` is each item's row in the column."""
+        return cls(tf.searchsorted(rows, tf.range(tf.size(column, tf.int64) + 1)), slots)
+
+    def __init__(self, bounds: tf.Tensor, slots: int) -> None:
         starts, ends = bounds[:-1, None], bounds[1:, None]
         positions = tf.maximum(starts, ends - slots) + np.arange(slots, dtype=np.int32)
-        self._positions = tf.where(positions < ends, positions, tf.size(rows))
+        self._positions = tf.where(positions < ends, positions, bounds[-1])
         self._missing = (starts == ends) & (np.arange(slots) == 0)
 
     def spread(self, items: tf.Tensor, padding: float) -> tf.Tensor:
