@@ -94,12 +94,21 @@ class FeatureEncoder:
 
     def vocabulary(self, name: str) -> pa.Array:
         """A feature's values in id order, from id 2."""
+        owner = self._lookup.owner(self._with_vocabulary(name))
+        start, end = vocabulary_starts(self.entries, self.schema)[owner : owner + 2]
+        return self.entries["value"][start:end].combine_chunks()
+
+    def ids_of(self, name: str, values: Any) -> np.ndarray:
+        """The id of each of a feature's values. For a list, a value is one item."""
+        feature = self._with_vocabulary(name)
+        text = _tensor(Categorical(name), values)
+        return self._lookup(tf.strings.strip(text), feature, self._lookup.owner(feature)).numpy()
+
+    def _with_vocabulary(self, name: str) -> Tokens:
         feature = self.schema[name]
         if not isinstance(feature, Tokens):
             raise InputError(f'"{name}" is {feature.kind}, so it has no vocabulary.')
-        owner = self._lookup.owner(feature)
-        start, end = vocabulary_starts(self.entries, self.schema)[owner : owner + 2]
-        return self.entries["value"][start:end].combine_chunks()
+        return feature
 
     @property
     def trackables(self) -> list[Any]:
@@ -138,7 +147,7 @@ class FeatureEncoder:
                 return encoding([tf.broadcast_to(column, [rows]) for column in own])
             return Slots(*(x if x is None else tf.broadcast_to(x, [rows, x.shape[1]]) for x in encoding(own)))
 
-        return self._join(encode), tf.gather(lengths, self.slot_columns) == 1
+        return self._join(encode, by_slot=True), tf.gather(lengths, self.slot_columns) == 1
 
     def encode(self, batch: pa.RecordBatch, count_cuts: bool = True) -> dict[str, np.ndarray]:
         """The batch for rows of `tfctr.data.read`. Each distinct category is looked up once.
@@ -237,16 +246,21 @@ class FeatureEncoder:
         specs = [column_specs, [[index] * (1 + isinstance(feature, SparseRow)) for feature in indexed]]
         return tf.function(encode_packed, autograph=False).get_concrete_function(*specs)
 
-    def _join(self, encode: Callable[[Encoding], Slots]) -> Tensors:
-        """Every encoding's slots, side by side in the layout's order."""
+    def _join(self, encode: Callable[[Encoding], Slots], by_slot: bool = False) -> Tensors:
+        """Every encoding's slots, side by side in the layout's order.
+
+        `by_slot` joins their transposes. A caller that transposes the result then pays for none of
+        these, since the graph optimizer cancels them in pairs.
+        """
         layout = self.layout
         parts = [encode(encoding) for encoding in self._encodings]
 
         def join(tensors: list[tf.Tensor]) -> tf.Tensor:
-            joined = tf.concat(tensors, axis=1)
+            turn, axis = (lambda x: tf.transpose(x, [1, 0]), 0) if by_slot else (lambda x: x, 1)
+            joined = tf.concat(list(map(turn, tensors)), axis)
             if (self._slot_order != np.arange(layout.num_slots)).any():
-                joined = tf.gather(joined, self._slot_order, axis=1)
-            return tf.ensure_shape(joined, [None, layout.num_slots])
+                joined = tf.gather(joined, self._slot_order, axis=axis)
+            return turn(tf.ensure_shape(joined, [layout.num_slots if i == axis else None for i in (0, 1)]))
 
         batch = {"ids": join([part.ids for part in parts])}
         if any(part.values is not None for part in parts):

@@ -1,21 +1,22 @@
 """Scores for candidates that share some slots, which are worked on once."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
-from tfctr.layers import Slots, pool_fields
+from tfctr.layers import FeatureEmbedding, Slots, pool_fields
 from tfctr.models import FM, DeepFM
 from tfctr.serving.shortcuts import plain_slots, without_padding
 
 
 class _Side(NamedTuple):
-    """The shared slots, in one row, or the candidates' own."""
+    """The shared slots, for one row, or the candidates' own. Slots come first: they are cheap to pick."""
 
-    slots: Slots
-    factors: tf.Tensor  # [1 or candidates, slots, k]
+    rows: tf.Tensor  # [slots, 1 or candidates]
+    scale: tf.Tensor | None
+    fields: Any
 
 
 def rank_candidates(
@@ -32,56 +33,62 @@ def rank_candidates(
     # oneDNN aborts the whole server on a product over no slots, so neither side may be empty: the
     # shared side keeps every slot, at zero where it is not shared, and a lone candidate shares nothing.
     shared &= ~tf.reduce_all(shared)
-    slots = plain_slots(model, batch["ids"]) if list(batch) == ["ids"] else model.slots(batch)
-    columns, weights = tf.where(~shared)[:, 0], tf.cast(shared[None], tf.float32)
-    common = Slots(
-        slots.rows[:1], weights if slots.scale is None else weights * slots.scale[:1], slots.fields
-    )
-    own = Slots(
-        _take(slots.rows, columns),
-        None if slots.scale is None else _take(slots.scale, columns),
-        tf.gather(model.layout.slot_fields, columns),
-    )
+    layout, columns = model.layout, tf.where(~shared)[:, 0]
+    if list(batch) == ["ids"]:
+        slots, scale = plain_slots(model, batch["ids"]), None
+        rows = tf.transpose(batch["ids"]) + layout.offsets[layout.slot_fields, None]
+    else:
+        slots = model.slots(batch)
+        rows, scale = tf.transpose(slots.rows), tf.transpose(slots.values)
+    weights = tf.cast(shared[:, None], tf.float32)
+    common = _Side(rows[:, :1], weights if scale is None else weights * scale[:, :1], slots.fields)
+    own = _Side(*(x if x is None else tf.gather(x, columns) for x in (rows, scale, layout.slot_fields)))
     with without_padding(model):
-        sides = (_Side(side, model.embedding.gather(side.rows, side.scale)) for side in (common, own))
-        return tf.reshape(model.activate(scorer(model, slots, *sides)), [-1])
+        return tf.reshape(model.activate(scorer(model, slots, common, own)), [-1])
 
 
-def _take(x: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-    """Columns of a matrix. Gathering whole rows is several times as fast as gathering single numbers."""
-    return tf.transpose(tf.gather(tf.transpose(x), columns))
+def _look_up(layer: FeatureEmbedding, *sides: _Side) -> list[tf.Tensor]:
+    return [layer.gather(side.rows, side.scale) for side in sides]
 
 
-def _pair_terms(common: _Side, own: _Side) -> tf.Tensor:
-    """The FM's k terms, `[candidates, k]`: both of its sums over slots split into the two sides."""
-    total = tf.reduce_sum(common.factors, axis=1) + tf.reduce_sum(own.factors, axis=1)
-    squares = tf.reduce_sum(tf.square(common.factors), axis=1) + tf.reduce_sum(tf.square(own.factors), axis=1)
-    return 0.5 * (tf.square(total) - squares)
+def _total(common: tf.Tensor, own: tf.Tensor, own_axis: int = 0) -> tf.Tensor:
+    """A sum over all slots, `[candidates, width]`."""
+    return tf.reduce_sum(common, axis=0) + tf.reduce_sum(own, axis=own_axis)
+
+
+def _pair_terms(common: tf.Tensor, own: tf.Tensor, own_axis: int = 0) -> tf.Tensor:
+    """The FM's k terms, `[candidates, k]`."""
+    return 0.5 * (
+        tf.square(_total(common, own, own_axis)) - _total(tf.square(common), tf.square(own), own_axis)
+    )
 
 
 def _fm(model: FM, slots: Slots, common: _Side, own: _Side) -> tf.Tensor:
-    first, second = (model.linear_embedding.gather(s.slots.rows, s.slots.scale) for s in (common, own))
-    linear = tf.reduce_sum(first, axis=1) + model.bias.value + tf.reduce_sum(second, axis=1)
-    return linear + tf.reduce_sum(_pair_terms(common, own), axis=1, keepdims=True)
+    pairs = tf.reduce_sum(_pair_terms(*_look_up(model.embedding, common, own)), axis=1, keepdims=True)
+    return model.linear(_total(*_look_up(model.linear_embedding, common, own))) + pairs
 
 
 def _deepfm(model: DeepFM, slots: Slots, common: _Side, own: _Side) -> tf.Tensor:
     first, *others = model.hidden_layers
-    pooled = pool_fields(common.factors, slots.fields, model.layout.num_fields)
+    # The network reads a candidate's factors side by side, so these are looked up by candidate.
+    turned = _Side(tf.transpose(own.rows), None if own.scale is None else tf.transpose(own.scale), own.fields)
+    shared, factors = _look_up(model.embedding, common, turned)
+    pooled = pool_fields(tf.reshape(shared, [1, *shared.shape[::2]]), common.fields, model.layout.num_fields)
     bias = tf.reshape(tf.reshape(pooled, [1, -1]) @ first.kernel.value, [-1]) + first.bias.value
-    hidden = first.activation(tf.nn.bias_add(_own_product(model, own, first.kernel.value), bias))
+    hidden = first.activation(tf.nn.bias_add(_own_product(model, factors, own.fields), bias))
     for layer in others:
         hidden = layer(hidden)
-    pairs = _pair_terms(common, own)
+    pairs = _pair_terms(shared, factors, own_axis=1)
     if model.head == "sum":
-        pairs = tf.reduce_sum(pairs, axis=1, keepdims=True)
-    weights = tf.squeeze(model.linear_embedding.gather(slots.rows, slots.scale), axis=2)
+        weights, pairs = _total(*_look_up(model.linear_embedding, common, own)), tf.reduce_sum(pairs, 1, True)
+    else:
+        weights = tf.squeeze(model.linear_embedding.gather(slots.rows, slots.scale), axis=2)
     return model.combine(weights, pairs, hidden, slots.fields)
 
 
-def _own_product(model: DeepFM, own: _Side, kernel: tf.Tensor) -> tf.Tensor:
+def _own_product(model: DeepFM, factors: tf.Tensor, fields: tf.Tensor) -> tf.Tensor:
     """The candidates' own fields times their rows of the first layer's kernel."""
-    factors, fields, rows = own.factors, own.slots.fields, tf.shape(own.factors)[0]
+    kernel, rows = model.hidden_layers[0].kernel.value, tf.shape(factors)[0]
     if any(field.slots != 1 for field in model.layout.fields):
         fields, places = tf.unique(fields)
         segments = tf.range(rows)[:, None] * tf.size(fields) + places

@@ -32,4 +32,6 @@ class Categories(Encoding):
         )
         owners = tf.bitwise.right_shift(counted.rt_dense_values, 32)
         ids = self._lookup(text if trimmed else tf.strings.strip(text), self._like, owners)
-        return Slots(tf.transpose(tf.gather(ids, positions + tf.cumsum(lengths, exclusive=True)[:, None])))
+        return Slots(
+            tf.transpose(tf.gather(ids, positions + tf.cumsum(lengths, exclusive=True)[:, None]), [1, 0])
+        )
