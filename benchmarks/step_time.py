@@ -7,9 +7,8 @@ import argparse
 import statistics
 import time
 
-import tfctr  # isort: skip  It quietens TensorFlow's start-up, so it comes first.
+import tfctr  # isort: skip  It switches TensorFlow's cloud probe off, so it comes first.
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -27,32 +26,35 @@ def zipf_batches(num_ids: int, batch_size: int, steps: int) -> tuple[list[int], 
     return sizes.tolist(), tf.data.Dataset.from_tensor_slices((batches, labels)).cache().prefetch(2)
 
 
-def step_seconds(name: str, num_ids: int, batch_size: int, steps: int, policy: str = "float32") -> float:
-    """The median over several epochs, after one that traces the step."""
-    sizes, batches = zipf_batches(num_ids, batch_size, steps)
-    model = getattr(tfctr, name)(sizes, dtype=policy, seed=0)
-    model.compile(tfctr.optimizers.SparseAdam(), "binary_crossentropy")
-    ends: list[float] = []
-    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: ends.append(time.perf_counter()))
-    model.fit(batches, epochs=_ROUNDS + 1, shuffle=False, verbose=0, callbacks=[clock])
-    seconds = statistics.median(np.diff(ends)) / steps
-    print(
-        f"{name:7}{policy:15}{sum(sizes):>11,} ids  batch {batch_size:<5}"
-        f"{1000 * seconds:7.1f} ms a step {batch_size / seconds:>10,.0f} rows/s",
-        flush=True,
-    )
-    return seconds
+def step_seconds(cases: list[tuple[str, str, int, int]], steps: int) -> list[float]:
+    """Each case's median over several epochs, after one that traces the step. They take turns."""
+    runs, times = [], [[] for _ in cases]
+    for name, policy, num_ids, batch_size in cases:
+        sizes, batches = zipf_batches(num_ids, batch_size, steps)
+        model = getattr(tfctr, name)(sizes, dtype=policy, seed=0)
+        model.compile(tfctr.optimizers.SparseAdam(), "binary_crossentropy")
+        runs.append((model, batches))
+    for _ in range(_ROUNDS + 1):
+        for (model, batches), seconds in zip(runs, times, strict=True):
+            start = time.perf_counter()
+            model.fit(batches, shuffle=False, verbose=0)
+            seconds.append((time.perf_counter() - start) / steps)
+    return [statistics.median(seconds[1:]) for seconds in times]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=30, help="steps in each timed epoch")
-    steps = parser.parse_args().steps
-    small, _, large = (step_seconds("DeepFM", ids, 4096, steps) for ids in (100_000, 1_100_000, 10_000_000))
-    print(f"A step at 10M ids takes {large / small:.2f} times a step at 100k.")
-    step_seconds("DeepFM", 1_100_000, 4096, steps, "mixed_bfloat16")
-    step_seconds("FM", 1_100_000, 4096, steps)
-    step_seconds("FFM", 1_100_000, 512, steps)
+    cases = [("DeepFM", "float32", num_ids, 4096) for num_ids in (100_000, 1_100_000, 10_000_000)]
+    cases += [("DeepFM", "mixed_bfloat16", 1_100_000, 4096)]
+    cases += [("FM", "float32", 1_100_000, 4096), ("FFM", "float32", 1_100_000, 512)]
+    times = step_seconds(cases, parser.parse_args().steps)
+    for (name, policy, num_ids, batch_size), seconds in zip(cases, times, strict=True):
+        print(
+            f"{name:7}{policy:15}{num_ids:>11,} ids  batch {batch_size:<5}"
+            f"{1000 * seconds:7.1f} ms a step {batch_size / seconds:>10,.0f} rows/s"
+        )
+    print(f"A step at 10M ids takes {times[2] / times[0]:.2f} times a step at 100k.")
 
 
 if __name__ == "__main__":
