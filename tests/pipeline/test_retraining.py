@@ -146,3 +146,23 @@ def test_a_full_disk_harms_no_version_and_the_rerun_completes(train, tmp_path, m
         train(data)
     assert list((tmp_path / "model").iterdir()) == [first]
     assert train(data).version.name == "2"
+
+
+def test_rows_that_were_too_recent_are_learnt_later_and_once(train, tmp_path):
+    def day(number):  # 100 rows before noon and 100 after. Under 1,000 rows, none is held out.
+        hours = 24 * number + np.repeat([6, 18], 100)
+        rows = log(200, seed=number).assign(when=np.datetime64("2026-03-01") + hours.astype("m8[h]"))
+        return saved(rows, tmp_path / f"{number}.csv")
+
+    def rows_learnt(days, **options):
+        given = {"time": "when", "ignore": "when", "label_delay": "36h", "force": True, "epochs": 1}
+        result = train([*map(day, range(days)), tmp_path / "empty.csv"], **given | options)
+        return result.version.name, read_metadata(result.version)["training"]["rows"]
+
+    (tmp_path / "empty.csv").touch()
+    warm = {"warm_start": tmp_path / "model"}
+    assert rows_learnt(3) == ("1", 300)
+    assert rows_learnt(3, **warm) == ("1", 300)
+    assert rows_learnt(4, **warm) == ("2", 500)
+    assert rows_learnt(4, **warm, label_delay=None) == ("3", 800)
+    assert rows_learnt(4, **warm) == ("3", 800)

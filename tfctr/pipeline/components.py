@@ -16,6 +16,7 @@ from tfctr.pipeline.statistics_gen import statistics_gen
 from tfctr.pipeline.trainer import Trained, trainer
 from tfctr.pipeline.training import warm_start
 from tfctr.pipeline.transform import Transformed, transform
+from tfctr.pipeline.unfinished import with_unlearnt_rows
 from tfctr.preprocessing.statistics import Statistics
 from tfctr.terminal import logger
 
@@ -44,6 +45,10 @@ def run_components(job: Job) -> Result:
     if job.start:
         warm_start.check_schema(job.schema, job.start)
         settings = warm_start.inherit(settings, job.start)
+    if (remaining := with_unlearnt_rows(job)) is None:
+        logger.info("Every row that is not yet learnt is too recent for its label, so nothing is published.")
+        return Result(job.start.version if job.start else None, job.schema, settings)
+    job = remaining
     examples, data, warnings = prepare(job)
     trained = trainer(store, data, settings, job.start, refits(job), job.cluster)
     try:
@@ -70,9 +75,7 @@ def _judge_and_publish(
     if settings.force or not refusals:
         try:
             with store.timed("Pusher"):
-                version = pusher(
-                    data, trained, settings, job.sources["data"], job.start, scores, evaluation.skill
-                )
+                version = pusher(job, data, trained, scores, evaluation.skill)
         except GateError as error:  # The export did not load or agree, which no --force overrides.
             refusals = [*refusals, str(error)]
     warnings += evaluation.warnings
@@ -87,6 +90,8 @@ def _judge_and_publish(
 
 
 def _test_is_unseen(job: Job) -> bool:
-    learnt = {file["digest"] for model in (job.published, job.start) if model for file in model.learnt_files}
+    models = [model for model in (job.published, job.start) if model]
+    learnt = {file["digest"] for model in models for file in model.learnt_files}
+    learnt.update(*(model.unfinished_files for model in models))
     test = job.sources["test"].digests if "test" in job.sources else []
     return not {*learnt, *job.sources["data"].digests}.intersection(test)

@@ -42,3 +42,4 @@ class Job:
     start: Published | None  # the model to continue from
     store: Store
     cluster: Cluster
+    unfinished: dict[str, float] = field(default_factory=dict)  # as in `Published.unfinished_files`

@@ -38,3 +38,8 @@ class Published:
     @property
     def learnt_files(self) -> list[dict[str, str]]:
         return self.metadata.get("data", {}).get("files", [])
+
+    @property
+    def unfinished_files(self) -> dict[str, float]:
+        """By digest, the time up to which a file was learnt, where its later rows were too recent."""
+        return self.metadata.get("data", {}).get("unfinished", {})

@@ -8,31 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from tfctr.pipeline.gate import Skill
+from tfctr.pipeline.job import Job
 from tfctr.pipeline.negatives import CATALOGUE_FILE
-from tfctr.pipeline.published import Published
-from tfctr.pipeline.sources import Source
 from tfctr.pipeline.trainer import Trained
 from tfctr.pipeline.transform import Transformed
 from tfctr.serving.exporter import export
-from tfctr.settings import Settings
 
 
 def pusher(
-    data: Transformed,
-    trained: Trained,
-    settings: Settings,
-    source: Source,
-    start: Published | None,
-    scores: Mapping[str, Any],
-    skill: Skill | None,
+    job: Job, data: Transformed, trained: Trained, scores: Mapping[str, Any], skill: Skill | None
 ) -> Path:
+    settings, source, start = job.settings, job.sources["data"], job.start
     files = [
-        {"name": file.name, "digest": d} for file, d in zip(source.rows.files, source.digests, strict=True)
+        {"name": file.name, "digest": digest}
+        for file, digest in zip(source.rows.files, source.digests, strict=True)
+        if digest not in job.unfinished
     ]
     metadata = {
         "settings": {**settings.get_config(), **trained.about["settings"]},
         "metrics": json.loads(json.dumps(scores), parse_constant=lambda _: None),  # JSON has no NaN.
-        "data": {"files": [*(start.learnt_files if start else []), *files]},
+        "data": {"files": [*(start.learnt_files if start else []), *files], "unfinished": job.unfinished},
         "training": {
             "artifact": trained.artifact.key,
             "rows": trained.about["rows"],

@@ -1,0 +1,67 @@
+"""Files that --label-delay let a run learn only in part, and whose other rows a later warm start learns."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from tfctr import data
+from tfctr.data.sources import open_tables
+from tfctr.pipeline.job import Job
+
+
+class _Remainder(data.Rows):
+    """The rows of each file that are later than the time up to which it has been learnt."""
+
+    def __init__(self, whole: data.Rows, learnt_until: list[float], skip_bad_rows: bool) -> None:
+        self.schema, self.name, self.files, self.skipped = whole.schema, whole.name, whole.files, 0
+        self._parts = [
+            (data.read(file, whole.schema, skip_bad_rows=skip_bad_rows), until, file)
+            for file, until in zip(whole.files, learnt_until, strict=True)
+            if any(table.columns for table in open_tables(file, whole.schema))  # A shard may be empty.
+        ]
+
+    def by_file(self) -> Iterator[tuple[Path, pa.RecordBatch]]:
+        for rows, until, file in self._parts:
+            for batch in rows:
+                if (later := batch[data.TIME].to_numpy() > until).any():
+                    yield file, batch if later.all() else batch.filter(later)
+        self.skipped = sum(rows.skipped for rows, *_ in self._parts)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return (batch for _, batch in self.by_file())
+
+
+def with_unlearnt_rows(job: Job) -> Job | None:
+    """The job without the rows that its start has learnt. None if all the others are still too recent."""
+    source, delay = job.sources["data"], job.settings.label_delay
+    before = job.start.unfinished_files if job.start else {}
+    job = dataclasses.replace(job, unfinished={d: t for d, t in before.items() if d not in source.digests})
+    learnt_until = [before.get(digest, -math.inf) for digest in source.digests]
+    resumes = not before.keys().isdisjoint(source.digests)
+    if source.key != source.digests or not job.schema.time or not (delay or resumes):
+        return job
+    rows = _Remainder(source.rows, learnt_until, job.settings.skip_bad_rows)
+    if resumes:
+        rest = dataclasses.replace(source, rows=rows, key=[source.key, learnt_until])
+        job = dataclasses.replace(job, sources={**job.sources, "data": rest})
+    if not delay:
+        return job
+
+    earliest, latest = math.inf, dict.fromkeys(rows.files, -math.inf)
+    for file, batch in rows.by_file():
+        times = batch[data.TIME].to_numpy()
+        earliest, latest[file] = min(earliest, times.min()), max(latest[file], times.max())
+    cutoff = float(max(latest.values()) - delay)
+    if job.start and earliest > cutoff:
+        return None
+    unfinished = {
+        digest: max(cutoff, until)
+        for file, digest, until in zip(rows.files, source.digests, learnt_until, strict=True)
+        if latest[file] > cutoff
+    }
+    return dataclasses.replace(job, unfinished=job.unfinished | unfinished)
