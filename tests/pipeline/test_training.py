@@ -11,6 +11,7 @@ from tests.logs import clicks, log, saved
 from tfctr.layout import FeatureLayout
 from tfctr.pipeline.training import building, defaults, loop
 from tfctr.pipeline.training.finishing import platt_scaling
+from tfctr.pipeline.training.fitting import Fitter
 from tfctr.preprocessing import encoded_rows
 from tfctr.settings import Settings
 
@@ -125,6 +126,19 @@ def test_served_probabilities_are_true_rates_after_negatives_were_dropped(train,
     result = train(data, weight="w" if "w" in data else None, **options)
     assert 0.93 < tfctr.load(result.version).predict(test).mean() / test.click.mean() < 1.07
     assert 0.85 < result.scores["validation"]["calibration"] < 1.15
+
+
+def test_the_last_fit_does_not_undo_the_calibration(train, monkeypatch):
+    refit = Fitter.refit
+
+    def drifting(fitter, fit):
+        engine = refit(fitter, fit)
+        engine.model.bias.assign_add([-0.5])
+        return engine
+
+    monkeypatch.setattr(Fitter, "refit", drifting)
+    result = train(log(20_000), downsample=0.3, test=log(20_000, seed=1))
+    assert result.metrics["calibration"] == pytest.approx(1, abs=0.05)
 
 
 def test_platt_scaling_equals_logistic_regression_on_the_scores():

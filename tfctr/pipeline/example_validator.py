@@ -23,6 +23,7 @@ def example_validator(statistics: Statistics, schema: Schema, published: Publish
     findings = [*filter(None, [_label_shift(before, now, schema)])]
     old_kinds = {feature.name: feature.kind for feature in published.schema.features}
     unseen = _unseen_shares(statistics, schema, published)
+    unseen.pop(schema.group or "", None)  # Every day has requests of its own.
     for feature in schema.features:
         name = feature.name
         if old_kinds.get(name) != feature.kind:

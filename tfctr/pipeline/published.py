@@ -43,3 +43,8 @@ class Published:
     def unfinished_files(self) -> dict[str, float]:
         """By digest, the time up to which a file was learnt, where its later rows were too recent."""
         return self.metadata.get("data", {}).get("unfinished", {})
+
+    @property
+    def rows_learnt(self) -> int:
+        """Of a model that was exported by hand, the rows that its encoder saw."""
+        return self.training.get("rows") or self.statistics.get("rows", 0)

@@ -20,7 +20,13 @@ from tfctr.pipeline.sampling import weigh_negatives
 from tfctr.pipeline.training.arrays import load_arrays, save_arrays, weights_of
 from tfctr.pipeline.training.building import build_model, check_memory
 from tfctr.pipeline.training.engines import Engine
-from tfctr.pipeline.training.finishing import fill_untrained_rows, platt_scaling, shift_for_rate
+from tfctr.pipeline.training.finishing import (
+    fill_untrained_rows,
+    logit,
+    platt_scaling,
+    shift_for_rate,
+    sigmoid,
+)
 from tfctr.pipeline.training.fitting import Fit, Fitter
 from tfctr.pipeline.training.loop import History
 from tfctr.pipeline.training.search import penalties, search
@@ -30,6 +36,8 @@ from tfctr.preprocessing.encoded_rows import Chunk
 from tfctr.serving.scorer import Scorer
 from tfctr.settings import Settings
 from tfctr.terminal import logger
+
+_ROWS_FOR_A_MEAN = 50_000
 
 
 class Trained:
@@ -70,7 +78,7 @@ def trainer(
         warm_start = None
         if start:
             warm_start = WarmStart(start, store.find(start.training.get("artifact", "")), data.old_rows)
-        rows = len(data.train) + len(data.validation) + (start.training.get("rows", 0) if start else 0)
+        rows = len(data.train) + len(data.validation) + (start.rows_learnt if start else 0)
         (scratch := folder / "scratch").mkdir(exist_ok=True)
         fitter = Fitter(data, rows, settings.negatives, scratch, cluster, warm_start)
         fit = _train(fitter, settings, refit, folder)
@@ -105,7 +113,7 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> Fit:
         logger.info(f"Best: {chosen.model} with {penalties(chosen)}, at epoch {fit.history.best_epoch:.3g}.")
         calibration = _validate(_plain(engine, fit, fitter), fitter, chosen, folder)
         if refit:
-            engine = fitter.refit(fit)
+            engine, calibration[1] = _refit(fit, fitter, calibration[1])
 
     model = _plain(engine, fit, fitter)
     fill_untrained_rows(model, data.encoder, data.train.sample())
@@ -113,6 +121,27 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> Fit:
     save_arrays(folder / "weights", weights_of(model))
     save_arrays(folder / STATE_FILE, engine.optimizer_state)
     return fit
+
+
+def _refit(fit: Fit, fitter: Fitter, shift: float) -> tuple[Engine, float]:
+    """Learn the validation rows. That moves the mean score, so a shift that was fitted before follows it."""
+    data = fitter.data
+    if (kept := _negatives_kept(data, fit.settings)) == 1:
+        return fitter.refit(fit), shift
+    sample = {key: array[:_ROWS_FOR_A_MEAN] for key, array in data.train.sample().items()}
+    rows = weigh_negatives(sample, 1 / kept)
+
+    def logits(engine: Engine) -> np.ndarray:
+        predict = Scorer(_plain(engine, fit, fitter), data.encoder)
+        return logit(scoring.score(predict, [rows])["predictions"])
+
+    rate = np.average(sigmoid(logits(fit.engine) + shift), weights=rows["weights"])
+    engine = fitter.refit(fit)
+    return engine, shift_for_rate(logits(engine), rows["weights"], rate)
+
+
+def _negatives_kept(data: Transformed, settings: Settings) -> float:
+    return data.about["file_rate"] * settings.downsample
 
 
 def _log_check(history: History) -> None:
@@ -135,9 +164,9 @@ def _validate(model: CTRModel, fitter: Fitter, settings: Settings, folder: Path)
     data, (scale, shift) = fitter.data, fitter.data.calibration
     chunks = scoring.with_negatives([data.validation.sample()], data.catalogue)
     scored = scoring.score(Scorer(model, data.encoder), chunks)
-    scores, kept = scored["predictions"].astype(np.float64), data.about["file_rate"] * settings.downsample
+    scores, kept = scored["predictions"].astype(np.float64), _negatives_kept(data, settings)
     if fitter.task == "binary":
-        scores = np.log(np.maximum(scores, 1e-30) / np.maximum(1 - scores, 1e-7))
+        scores = logit(scores)
     scored = weigh_negatives(scored, 1 / kept)
     weights = scored.get("weights", np.ones(len(scores)))
     if settings.platt:

@@ -50,7 +50,7 @@ def platt_scaling(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | 
 
     fitted = identity
     for _ in range(30):
-        chances = _sigmoid(inputs @ fitted)
+        chances = sigmoid(inputs @ fitted)
         gradient = inputs.T @ (weights * (chances - labels)) + fitted - identity
         step = np.linalg.solve(inputs.T * (weights * chances * (1 - chances)) @ inputs + np.eye(2), gradient)
         fitted = min((fitted - step * size for size in (1, 0.3, 0.03)), key=objective)
@@ -65,10 +65,15 @@ def shift_for_rate(scores: np.ndarray, weights: np.ndarray, rate: float) -> floa
     low, high = -40.0, 40.0
     for _ in range(40):
         middle = (low + high) / 2
-        too_many = np.average(_sigmoid(scores + middle), weights=weights) > rate
+        too_many = np.average(sigmoid(scores + middle), weights=weights) > rate
         low, high = (low, middle) if too_many else (middle, high)
     return middle
 
 
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
+def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits))
+
+
+def logit(chances: np.ndarray) -> np.ndarray:
+    chances = chances.astype(np.float64)
+    return np.log(np.maximum(chances, 1e-30) / np.maximum(1 - chances, 1e-7))
