@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import scipy.sparse
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
@@ -247,3 +248,29 @@ def test_other_models_and_losses_are_refused():
     for model in (DeepFM([2, 2], 2, (2,)), FM([2, 2], 2, order=3), Linear([2, 2], activation="relu"), hinge):
         with pytest.raises(InputError, match="The fused solver"):
             solvers.fit(model, IDS, LABELS)
+
+
+def test_a_sparse_matrix_trains_an_fm_of_one_field():
+    random = np.random.default_rng(0)
+    matrix = (random.random((4000, 6)) < 0.4).astype(np.float32)
+    batch, labels = from_sparse(scipy.sparse.csr_array(matrix)), matrix[:, 0] * matrix[:, 1]
+    model = FM([6], 16)
+    solvers.fit(model, batch, labels, epochs=5)
+    assert ((model.predict(batch, verbose=0)[:, 0] > 0.5) == labels).all()
+
+
+def test_threads_with_their_own_hot_rows_count_every_touch_and_learn_like_one(monkeypatch):
+    sizes, ids, labels = synthetic.encoded(70_000, num_fields=6, num_ids=3000)
+    losses = []
+    for threads in (1, 4):
+        solver = FusedSolver(FM(sizes, 16, seed=0), True, threads=threads)
+        solver.learn([{"ids": ids, "labels": labels}] * 2)
+        counts = np.bincount((ids + solver.model.layout.offsets).ravel(), minlength=sum(sizes))
+        assert_allclose(solver.state[:, TOUCHES], 2 * counts, atol=2)  # A race on a cold row may lose one.
+        losses.append(solver.loss([{"ids": ids, "labels": labels}]))
+    assert losses[1] == pytest.approx(losses[0], rel=0.03)
+
+    monkeypatch.setattr("tfctr.solvers.fused._MOST_COUNTED", 100_000)
+    solver.learn([{"ids": ids, "labels": labels}])
+    assert solver.rows_seen < 100_000
+    assert solver.state[0, TOUCHES] / solver.rows_seen == pytest.approx(counts[0] / len(ids), rel=0.02)

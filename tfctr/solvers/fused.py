@@ -14,7 +14,16 @@ from tfctr.errors import InputError
 from tfctr.machine import available_cpus
 from tfctr.models import FFM, FM, Linear
 from tfctr.solvers.hot_rows import HotRows
-from tfctr.solvers.kernel import FACTOR_SQUARES, WEIGHT, WEIGHT_SQUARES, Memory, Rows, Step, compile_pass
+from tfctr.solvers.kernel import (
+    FACTOR_SQUARES,
+    TOUCHES,
+    WEIGHT,
+    WEIGHT_SQUARES,
+    Memory,
+    Rows,
+    Step,
+    compile_pass,
+)
 from tfctr.solvers.memory import use_huge_pages, writable
 
 Chunk = Mapping[str, np.ndarray]
@@ -22,6 +31,7 @@ LEARNING_RATE = 0.05
 FIRST_SQUARES = (1.0, 0.1)  # AdaGrad's accumulators, for a weight and for factors
 _ROWS_A_THREAD = 8192  # Fewer are not worth a thread, and one thread repeats exactly.
 _MOST_THREADS = 16  # More would spend their time on merging.
+_MOST_COUNTED = 2**23  # A float32 count stops growing at 2²⁴.
 _ROWS_A_MERGE = 32_768
 
 
@@ -62,7 +72,8 @@ class FusedSolver:
         self.bias_state = np.array([0, 1], np.float32)
         self.rows_seen = np.zeros((), np.int64)
         num_fields = model.layout.num_fields if isinstance(model, FFM) else 1
-        self._run_pass = compile_pass(num_fields, getattr(model, "embedding_dim", 0))
+        width = 0 if model.embedding is None else model.embedding.table.shape[1]
+        self._run_pass = compile_pass(num_fields, width // num_fields)
 
     @property
     def optimizer_state(self) -> dict[str, np.ndarray]:
@@ -135,15 +146,21 @@ class FusedSolver:
             hot.merge()
             self.bias_state[:] = biases[:, :2].mean(axis=0)
             self.rows_seen += sum(len(share.ids) for share in shares)
+            if self.rows_seen > _MOST_COUNTED:  # Only their ratio matters.
+                self.rows_seen //= 2
+                self.state[:, TOUCHES] /= 2
         return loss
 
     def _checked(self, chunk: Chunk) -> Rows:
         """The kernel's five arrays. It trusts their shapes."""
         layout, ids = self.model.layout, chunk["ids"]
-        if ids.ndim != 2 or ids.shape[1] != layout.num_slots or ids.dtype.kind not in "iu":
-            raise InputError(f"ids must be integers [rows, {layout.num_slots}], not {ids.dtype} {ids.shape}.")
+        slots = ids.shape[-1] if "fields" in chunk else layout.num_slots  # With fields, any width will do.
+        if ids.ndim != 2 or ids.shape[1] != slots or ids.dtype.kind not in "iu":
+            raise InputError(f"ids must be integers [rows, {slots}], not {ids.dtype} {ids.shape}.")
+        if "labels" not in chunk:
+            raise InputError("The labels are missing.")
         expected = {
-            "values": (ids.shape, np.ones((1, layout.num_slots), np.float32)),
+            "values": (ids.shape, np.ones((1, slots), np.float32)),
             "fields": (ids.shape, layout.slot_fields[None]),
             "labels": (ids.shape[:1], np.ones(1, np.float32)),
             "weights": (ids.shape[:1], np.ones(1, np.float32)),

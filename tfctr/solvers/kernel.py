@@ -4,6 +4,7 @@ With S[f, g] = Σ_{i in f} v_{i,g} x_i, the pair sum is ½ (Σ_{f,g} ⟨S[f,g], 
 and its gradient for v_{i,g} is x_i (S[g, f_i] − [g = f_i] v_{i,g} x_i).
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -35,7 +36,11 @@ class Rows(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """Where one thread finds each id's numbers. See `hot_rows` for the last three."""
+    """Where one thread finds each id's numbers.
+
+    Its own copies of hot rows lie in other arrays. They are reached by indices beyond `table` and `state`,
+    on purpose, so that the inner loops need no branch.
+    """
 
     offsets: np.ndarray  # [fields], as are sizes
     sizes: np.ndarray
@@ -65,7 +70,6 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
     width = num_fields * dim
     stride = -(-width // WIDTH) * WIDTH
 
-    @numba.njit(nogil=True, cache=True, **_OPTIONS)
     def run_pass(rows: Rows, memory: Memory, step: Step, seen: int, threads: int) -> float:
         """Return the summed loss. `seen` rows came before these, and `threads` such passes run at once."""
         table, state, bias, loss = memory.table, memory.state, memory.bias, 0.0
@@ -139,7 +143,12 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                     store(table, start + j, width - j, kept - load(slope, j, WIDTH) * (factor_rate * inverse))
         return loss
 
-    return run_pass
+    # A cache of its own for each shape: numba takes no lock, so two processes could swap shared entries.
+    run_pass.__qualname__ = f"run_pass_{num_fields}_{dim}"
+    kernel = numba.njit(nogil=True, **_OPTIONS)(run_pass)
+    with contextlib.suppress(RuntimeError):  # Nowhere to write, as in a read-only container.
+        kernel.enable_caching()
+    return kernel
 
 
 @numba.njit(inline="always", **_OPTIONS)

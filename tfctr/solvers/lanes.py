@@ -1,6 +1,7 @@
 """Sixteen float32 lanes as one numba value, so that a kernel's arithmetic is SIMD by construction.
 
-LLVM maps them to whatever vector registers the CPU has. Indices are not checked.
+LLVM maps them to whatever vector registers the CPU has. Indices are not checked. After editing this file,
+touch kernel.py: numba's cache looks only at that one.
 """
 
 import operator
