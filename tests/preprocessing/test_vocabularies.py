@@ -214,3 +214,18 @@ def test_a_warm_start_refuses_rows_that_would_mean_something_else(tmp_path):
     schema = dataclasses.replace(old.schema, features=[Categorical("a", hash_buckets=16)])
     with pytest.raises(InputError, match='"a" is not as in the old model'):
         extended(old, {"a": ["x"]}, tmp_path, schema)
+
+
+def test_a_float_id_with_a_decimal_comma_is_the_whole_number():
+    whole = fitted([Categorical("id")], {"id": ["12,0", "12,0", "12", "1,0"]})
+    assert whole.ids_of("id", ["12", "12.0", " 12,0", 12, "1", "1,000", None]).tolist() == [
+        2,
+        2,
+        2,
+        2,
+        3,
+        1,
+        0,
+    ]
+    pairs = fitted([Categorical("id")], {"id": ["3,0", "3,1", "3"]})
+    assert sorted(pairs.ids_of("id", ["3,0", "3,1", "3"])) == [2, 3, 4]

@@ -6,16 +6,13 @@ import logging
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from tfctr import backend, data
+from tfctr import backend
 from tfctr.errors import InputError
 from tfctr.layers import FeatureEmbedding
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.preprocessing.strings import pack
 from tfctr.preprocessing.vocabulary import FIRST_VALUE
-from tfctr.schema import Categorical, Schema, Tokens
 
 
 def get_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any = None) -> np.ndarray:
@@ -23,7 +20,7 @@ def get_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any
 
     `values` defaults to `encoder.vocabulary(column)`. `model` may also be one `FeatureEmbedding`.
     """
-    ids = _ids(encoder, column, encoder.vocabulary(column) if values is None else values)
+    ids = encoder.ids_of(column, encoder.vocabulary(column) if values is None else values)
     rows = encoder.layout.rows(column).start + ids
     return np.asarray(_embedding(model, encoder).gather(rows[:, None]))[:, 0]
 
@@ -36,7 +33,7 @@ def set_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any
     """
     layer, ids, given = (
         _embedding(model, encoder),
-        _ids(encoder, column, values),
+        encoder.ids_of(column, values),
         np.asarray(vectors, np.float32),
     )
     k = getattr(model, "embedding_dim", layer.dim)
@@ -55,16 +52,6 @@ def set_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any
     rows = encoder.layout.rows(column).start + ids[known]
     backend.write_rows(layer.table, rows, np.tile(given[known], layer.dim // given.shape[1]))
     return int(known.sum())
-
-
-def _ids(encoder: FeatureEncoder, column: str, values: Any) -> np.ndarray:
-    feature = encoder.schema[column]
-    if not isinstance(feature, Tokens):
-        raise InputError(f'"{column}" is {feature.kind}, so it has no vectors by value.')
-    batches = data.read({column: values}, Schema(features=[Categorical(column)]))
-    text = pa.chunked_array([batch[column].cast(pa.string()) for batch in batches], pa.string())
-    lookup = encoder._lookup
-    return lookup(pack(text.combine_chunks()).unpack(), feature, lookup.owner(feature)).numpy()
 
 
 def _embedding(model: Any, encoder: FeatureEncoder) -> FeatureEmbedding:

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from tfctr.schema import MultiValued, SparseRow, Tokens
 
-POINT_ZERO = r"^(-?\d+)\.0+$"
+POINT_ZERO = r"^(-?\d+)(?:\.0+|,0)$"  # Not 1,000, which may be a thousand.
 LEADING_ZEROS = r"(^|[\s:])0+(\d)"  # A libffm id is an integer, so 007 is 7.
-_DECIMAL = r"^-?\d+\.\d"
+_DECIMAL = r"^-?\d+[.,]\d"
 
 
 class TokenCounts(NamedTuple):
@@ -87,7 +87,7 @@ class WholeNumberCheck:
         # One scan of the bytes rules most columns out, at a tenth of the cost of matching each value.
         text = values.buffers()[2].to_pybytes()
         self._whole += pc.ascii_is_decimal(pc.ascii_ltrim(values, "-") if b"-" in text else values).true_count
-        if b"." in text and not (self.point_zero and self._fraction):
+        if (b"." in text or b"," in text) and not (self.point_zero and self._fraction):
             decimals = values.filter(pc.match_substring_regex(values, _DECIMAL))
             point_zeros = pc.match_substring_regex(decimals, POINT_ZERO).true_count
             self.point_zero |= point_zeros > 0
