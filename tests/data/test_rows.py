@@ -132,3 +132,16 @@ def test_the_database_is_in_utc_and_fetches_nothing(tmp_path):
     assert settings["autoinstall_known_extensions"] == settings["autoload_known_extensions"] == "false"
     assert (settings["TimeZone"], settings["threads"]) == ("UTC", "1")
     assert settings["temp_directory"] == str(tmp_path / "it's")
+
+
+def test_a_feature_cannot_take_the_name_of_a_batchs_label():
+    schema = Schema(label="y", features=[Categorical(LABEL)])
+    with pytest.raises(InputError, match="Rename the column"):
+        read({"y": [1], LABEL: ["a"]}, schema)
+
+
+def test_a_feather_file_is_named_as_one(tmp_path):
+    with pa.ipc.new_file(str(tmp_path / "log"), pa.schema([("a", pa.string())])):
+        pass
+    with pytest.raises(InputError, match="Feather"):
+        read(tmp_path / "log", Schema(features=[Categorical("a")]))

@@ -198,3 +198,8 @@ def test_only_columns_that_give_the_label_away_are_named(task):
     schema = Schema(label="y", features=features, task=task)
     (batch,) = read(data, schema)
     assert [message.split('"')[1] for message in leaks(batch, schema)] == ["copy", "dwell"]
+
+
+def test_padding_makes_no_second_value_and_a_session_is_no_feature():
+    log = {"y": [0, 1] * 3, "a": ["x", " x "] * 3, "b": list("pqpqpp"), "session": [1, 1, 1, 2, 2, 2]}
+    assert [f.name for f in infer_schema(log, label="y", group="session").schema.features] == ["b"]

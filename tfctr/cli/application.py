@@ -1,5 +1,6 @@
 """What every command shares: errors as one message and an exit status."""
 
+import io
 import sys
 from typing import Any
 
@@ -14,6 +15,8 @@ def new_app(**options: Any) -> typer.Typer:
 
 
 def run_app(app: typer.Typer, name: str | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may not have a column name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with terminal.messages_shown():
             app(prog_name=name)

@@ -1,10 +1,12 @@
 """`tfctr inspect`"""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tfctr.cli.options import Data, with_settings
+from tfctr.errors import InputError
 from tfctr.settings import Settings
 from tfctr.terminal import logger
 
@@ -21,8 +23,13 @@ def inspect(
     """Show how each column would be used, without training."""
     from tfctr.pipeline.schema_gen import schema_gen, schema_table
 
+    if save_to and Path(save_to).suffix != ".toml":  # So that a slip overwrites no data.
+        raise InputError(
+            f"--output is the schema file to write, so it must end in .toml. {save_to} does not."
+        )
     found = schema_gen(data, settings, needs_label=False)
     print(schema_table(found.columns))
     if save_to:
+        Path(save_to).parent.mkdir(parents=True, exist_ok=True)
         found.schema.save(save_to)
         logger.info(f"Saved the schema as {save_to}.")

@@ -32,6 +32,10 @@ logger = logging.getLogger("tfctr")
 Convert = Callable[[pa.Array], pa.Array]
 
 
+class AbsentColumnError(InputError):
+    """The data lacks a column of the schema."""
+
+
 def kept(name: str) -> str:
     """The name, in a batch, of a column passed through by `keep`."""
     return f"__kept__{name}"
@@ -115,6 +119,13 @@ class Rows(Opened):
         """The names of a batch's columns."""
         return [output.name for output in self._outputs]
 
+    @property
+    def unread(self) -> list[str]:
+        """The first file's columns that the schema does not use."""
+        table, found = self._tables[0]
+        used = set(found.values())
+        return [name for name in table.all_columns if name not in used]
+
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         batches = self._batches()
         ahead = run_ahead(itertools.repeat(lambda: next(batches, None)), threads=1)
@@ -130,7 +141,7 @@ class Rows(Opened):
     def _check_columns(self, table: Table, found: dict[str, str]) -> None:
         for output in self._outputs:
             if output.column not in found:
-                raise InputError(self._explain_absent(table, output.column))
+                raise AbsentColumnError(self._explain_absent(table, output.column))
             if table.columns.count(found[output.column]) > 1:
                 raise InputError(f'{table.name} has two columns named "{found[output.column]}". Rename one.')
 
@@ -148,13 +159,14 @@ class Rows(Opened):
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         tally = _Tally(self._skip_bad_rows)
-        current, converters = None, []
+        current, converters, weighs = None, [], WEIGHT not in self.columns
         for table, found, chunk in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
             if table is not current:
                 current = table
                 converters = [(o.name, found[o.column], o.converter(table)) for o in self._outputs]
             if batch := _convert(chunk, converters, tally):
                 tally.rows += len(batch)
+                weighs = weighs or bool(batch[WEIGHT].to_numpy().any())
                 yield batch
         self.skipped = tally.skipped
         if not self._warned:
@@ -162,6 +174,10 @@ class Rows(Opened):
             tally.report(self.name)
         if self._needs_rows and not tally.rows:
             raise InputError(f"{self.name} has no {'good ' * bool(tally.skipped)}rows. {tally.first}".strip())
+        if self._needs_rows and not weighs:
+            raise InputError(
+                f'{self.name}, column "{self.schema.weight}": every weight is 0, so no row counts.'
+            )
 
     def _parts(self) -> Iterator[Callable[[], tuple[Table, dict[str, str], Chunk]]]:
         def parse(table: Table, found: dict[str, str], part: Parse) -> tuple[Table, dict[str, str], Chunk]:
@@ -235,6 +251,8 @@ def _own_schema(source: Any) -> Schema:
 
 def _outputs(schema: Schema, labels: bool | None, keep: Sequence[str], serving: bool) -> list[_Output]:
     features = schema.served_features if serving else schema.features
+    if taken := [f.name for f in features if f.name in (LABEL, WEIGHT, GROUP, TIME)]:
+        raise InputError(f'A feature cannot be named "{taken[0]}". Rename the column, or ignore it.')
     outputs = [_Output(f.name, f.name, functools.partial(_converter, f)) for f in features]
     formats = {f.name: f.format for f in schema.features if isinstance(f, Timestamp)}
     roles: list[tuple[str, str | None, Callable[[Table], Convert]]] = [

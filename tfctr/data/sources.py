@@ -25,6 +25,8 @@ _UNREADABLE = {
     b"\x1f\x8b": "is compressed with gzip. End its name with .gz",
     b"\x28\xb5\x2f\xfd": "is compressed with zstd. End its name with .zst",
     b"PK\x03\x04": "is a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+    b"ARROW1": "is an Arrow or Feather file. Save it as Parquet",
+    b"Obj\x01": "is an Avro file. Save it as Parquet",
     b"\xff\xfe": "is UTF-16 text. Save it as UTF-8",
     b"\xfe\xff": "is UTF-16 text. Save it as UTF-8",
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,9 +15,10 @@ from tfctr.data.ahead import run_ahead
 from tfctr.data.writing import write_table
 from tfctr.errors import InputError
 from tfctr.machine import start_tensorflow
+from tfctr.pipeline.sources import scoring_schema
 from tfctr.serving.folders import PathLike
 from tfctr.serving.metadata import assets_path, read_schema
-from tfctr.terminal import logger, progress
+from tfctr.terminal import progress
 
 PREDICTION = "prediction"
 
@@ -59,15 +59,7 @@ def write_predictions(
 
 
 def evaluate_export(model: PathLike, source: Any, skip_bad_rows: bool = False) -> dict[str, float]:
-    schema = read_schema(model)
-    # A file to score need not have the columns that only steered training.
-    present = data.read(source, schema, skip_bad_rows=skip_bad_rows, serving=True).columns
-    schema = dataclasses.replace(
-        schema,
-        time=None,
-        weight=schema.weight if data.WEIGHT in present else None,
-        group=schema.group if data.GROUP in present or schema.task == "ranking" else None,
-    )
+    schema = scoring_schema(source, read_schema(model), skip_bad_rows)
     rows = data.read(source, schema, labels=True, skip_bad_rows=skip_bad_rows, serving=True)
     start_tensorflow()
     from tfctr.pipeline import scoring
@@ -76,10 +68,6 @@ def evaluate_export(model: PathLike, source: Any, skip_bad_rows: bool = False) -
     from tfctr.serving.predictor import load
 
     predictor = load(model)
-    if schema.weight is None and predictor.schema.weight:
-        logger.warning(
-            f'{rows.name} has no column "{predictor.schema.weight}", so every row weighs the same.'
-        )
     chunks = (encode_chunk(predictor.encoder.encode, batch) for batch in rows)
     scored = scoring.score(
         predictor.score, scoring.with_negatives(chunks, Catalogue.load(assets_path(model)))

@@ -17,7 +17,7 @@ from tfctr.pipeline.cluster import find_cluster, worker_number
 from tfctr.pipeline.job import Job, Result
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.schema_gen import schema_gen, schema_table
-from tfctr.pipeline.sources import Source
+from tfctr.pipeline.sources import Source, scoring_schema
 from tfctr.serving.folders import is_version
 from tfctr.settings import Settings
 from tfctr.terminal import logger
@@ -61,12 +61,11 @@ def open_job(data: Any, settings: Settings, store: Store) -> Job:
     with store.timed("SchemaGen"):
         kept = start or published
         found = schema_gen(data, settings, kept.schema if kept else None)
-        given = {"data": data, "validation": settings.validation, "test": settings.test}
-        sources = {
-            name: Source.open(source, found.schema, settings.skip_bad_rows)
-            for name, source in given.items()
-            if source is not None
-        }
+        sources = {"data": Source.open(data, found.schema, settings.skip_bad_rows)}
+        for name, source in {"validation": settings.validation, "test": settings.test}.items():
+            if source is not None:
+                schema = scoring_schema(source, found.schema, settings.skip_bad_rows)
+                sources[name] = Source.open(source, schema, settings.skip_bad_rows)
     found.schema.save(schema_file := settings.work_folder / "schema.toml")
     origin = f", kept from {kept.version}" if kept and settings.schema is None else ""
     logger.info(f"Schema{origin} (to change it, edit a copy of {schema_file} and pass it as --schema):")

@@ -7,10 +7,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tfctr.data.names import match_names
+from tfctr.data import read
+from tfctr.data.names import match_names, no_such_column
 from tfctr.data.presets import load_schema
+from tfctr.data.rows import AbsentColumnError
 from tfctr.errors import InputError
-from tfctr.preprocessing.inference import Column, Inference, describe, infer_schema
+from tfctr.preprocessing.inference import LEFT_OUT, Column, Inference, describe, infer_schema
 from tfctr.schema import Categorical, Feature, MultiValued, Numeric, Schema, SparseRow, Tokens
 from tfctr.settings import Settings
 from tfctr.terminal import render_table
@@ -40,7 +42,32 @@ def schema_gen(
         found = Inference(schema, describe(schema))
     if needs_label:
         _check_roles(schema, settings)
-    return Inference(schema, found.columns)
+    if given is None:
+        return Inference(schema, found.columns)
+    listed = {column.name for column in found.columns}
+    unused = [
+        name for name in _unused_columns(data, schema, given, settings, needs_label) if name not in listed
+    ]
+    return Inference(
+        schema, [*found.columns, *(Column(name, LEFT_OUT, "not in the schema") for name in unused)]
+    )
+
+
+def _unused_columns(data: Any, schema: Schema, given: Schema, settings: Settings, labels: bool) -> list[str]:
+    """The data's other columns. It must have those of the schema, and those that --ignore names."""
+    try:
+        rows = read(data, schema, labels=labels or None)
+    except AbsentColumnError as error:
+        if settings.schema is not None:
+            raise
+        raise InputError(
+            f"{error}\nThe schema is kept from the model that is being retrained. To infer a new one, choose "
+            "another --output, or run `tfctr inspect DATA --output schema.toml` and pass that as --schema."
+        ) from None
+    known = list(dict.fromkeys([*rows.unread, *(column.name for column in describe(given))]))
+    if unknown := [name for name in settings.ignore if not match_names([name], known)]:
+        raise InputError(no_such_column(rows.name, unknown[0], known))
+    return rows.unread
 
 
 def feature_names(schema: Schema, names: Sequence[str]) -> list[str]:
@@ -78,8 +105,6 @@ def _with_column_options(schema: Schema, settings: Settings, task: str | None) -
         for name in (spelt.get(name, name) for name in names):
             if not isinstance(features.get(name), kind):
                 features[name] = kind(name)
-    if settings.schema is not None:  # A kept schema has already lost the columns that each run ignores.
-        feature_names(schema, [name for name in settings.ignore if name not in schema.columns])
     dropped = {*(spelt.get(name) for name in settings.ignore), roles.get("label"), roles.get("weight")}
     return dataclasses.replace(
         schema,

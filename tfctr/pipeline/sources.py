@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from typing import Any
 from tfctr import data
 from tfctr.data.files import partitions_of
 from tfctr.schema import Schema
+from tfctr.terminal import logger
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,19 @@ class Source:
             return None
         rows = data.read(list(new), self.rows.schema, labels=True, skip_bad_rows=skip_bad_rows)
         return Source(rows, list(new.values()), list(new.values()))
+
+
+def scoring_schema(source: Any, schema: Schema, skip_bad_rows: bool) -> Schema:
+    """The schema for rows that are only scored, which need not have the columns that steer training."""
+    rows = data.read(source, schema, skip_bad_rows=skip_bad_rows, serving=True)
+    if schema.weight and data.WEIGHT not in rows.columns:
+        logger.warning(f'{rows.name} has no column "{schema.weight}", so every row weighs the same.')
+    return dataclasses.replace(
+        schema,
+        time=None,
+        weight=schema.weight if data.WEIGHT in rows.columns else None,
+        group=schema.group if data.GROUP in rows.columns or schema.task == "ranking" else None,
+    )
 
 
 def _digest(path: Path) -> str:

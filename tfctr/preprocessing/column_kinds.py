@@ -52,6 +52,8 @@ class Profile:
                 1 - len(present) / self.rows,
                 pa.array(map(str, self.lists.to_pylist()), pa.string()),
             )
+        if pa.types.is_string(column.type):
+            column = to_text(column)  # Padding makes no second value.
         counted = pc.value_counts(column.cast(pa.float64()) if pa.types.is_floating(column.type) else column)
         values = plain(counted.field("values"))
         text = (

@@ -214,6 +214,6 @@ def _choose_with_roles(column: Profile, roles: dict[str, str]) -> Choice:
         return as_time(column, known=True) or (None, "orders the rows, but holds no dates")
     if column.name != roles.get("group"):
         return choose_feature(column)
-    if names_a_row(column.name) or column.distinct > 0.9 * column.present:
+    if any(map(names_a_row, (column.name, f"{column.name} id"))) or column.distinct > 0.9 * column.present:
         return None, "its values will not come again"
     return Categorical(column.name), "ids that come again"

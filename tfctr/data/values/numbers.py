@@ -110,7 +110,9 @@ class LabelReader:
     def __init__(self, task: str) -> None:
         self._binary = task == "binary"
         self._cause = "is not a binary label (0/1, -1/+1, true/false or yes/no)"
-        self._numbers = NumberReader(cause=self._cause) if self._binary else NumberReader()
+        self._numbers = (
+            NumberReader("Write 1 for a click, else 0.", self._cause) if self._binary else NumberReader()
+        )
         self._negative: float | None = None
 
     def __call__(self, values: pa.Array) -> pa.Array:
