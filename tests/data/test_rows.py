@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.data.helpers import columns
-from tfctr import Categorical, InputError, Numeric, Schema
+from tfctr import Categorical, InputError, Numeric, Schema, Timestamp
 from tfctr.data import GROUP, LABEL, TIME, WEIGHT, database, kept, read
 
 SCHEMA = Schema(label="y", features=[Categorical("x")])
@@ -145,3 +145,17 @@ def test_a_feather_file_is_named_as_one(tmp_path):
         pass
     with pytest.raises(InputError, match="Feather"):
         read(tmp_path / "log", Schema(features=[Categorical("a")]))
+
+
+def test_a_time_may_have_a_decimal_comma():
+    spelt = ["1710000000,5", "2024-03-09 16:00:00,500", "1710000000500,0"]
+    (batch,) = read({"t": spelt}, Schema(features=[Timestamp("t")]))
+    assert batch["t"].to_pylist() == [1710000000.5] * 3
+
+
+def test_a_result_is_not_written_over_its_input(tmp_path):
+    (tmp_path / "log.csv").write_text("x,y\na,1\n")
+    rows = read(tmp_path, SCHEMA)
+    rows.check_output(tmp_path / "other.csv")
+    with pytest.raises(InputError, match="overwrite the input"):
+        rows.check_output(tmp_path / "." / "log.csv")

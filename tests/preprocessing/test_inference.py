@@ -203,3 +203,9 @@ def test_only_columns_that_give_the_label_away_are_named(task):
 def test_padding_makes_no_second_value_and_a_session_is_no_feature():
     log = {"y": [0, 1] * 3, "a": ["x", " x "] * 3, "b": list("pqpqpp"), "session": [1, 1, 1, 2, 2, 2]}
     assert [f.name for f in infer_schema(log, label="y", group="session").schema.features] == ["b"]
+
+
+def test_durations_are_numbers_of_seconds():
+    log = pd.DataFrame({"y": [0, 1, 0], "wait": pd.to_timedelta([1500, None, 60_000], "ms")})
+    (batch,) = read(log, infer_schema(log, label="y").schema)
+    np.testing.assert_array_equal(batch["wait"], [1.5, np.nan, 60])

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -125,6 +127,11 @@ class Rows(Opened):
         table, found = self._tables[0]
         used = set(found.values())
         return [name for name in table.all_columns if name not in used]
+
+    def check_output(self, output: str | os.PathLike[str] | None) -> None:
+        """Refuse to write a result over one of these files."""
+        if output is not None and any(file.resolve() == Path(output).resolve() for file in self.files):
+            raise InputError(f"--output would overwrite the input, {output}.")
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         batches = self._batches()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,8 +30,7 @@ def write_predictions(
     rows = data.read(
         source, read_schema(model), labels=False, keep=keep, skip_bad_rows=skip_bad_rows, serving=True
     )
-    if output is not None and any(file.resolve() == Path(output).resolve() for file in rows.files):
-        raise InputError(f"--output would overwrite the input, {output}.")
+    rows.check_output(output)
     start_tensorflow()
     from tfctr.serving.predictor import load
 

@@ -14,7 +14,7 @@ from tfctr.data.table import plain
 from tfctr.data.values import lists
 from tfctr.data.values.faults import BadValues, list_lengths
 from tfctr.data.values.ids import is_list, single, to_text
-from tfctr.data.values.numbers import NUMBER, NumberReader, matches, without_missing
+from tfctr.data.values.numbers import NUMBER, NumberReader, in_seconds, matches, without_missing
 from tfctr.data.values.times import EPOCH, TimeReader
 from tfctr.preprocessing import column_names as names
 from tfctr.schema import MAX_LIST_LENGTH, Categorical, Feature, MultiValued, Numeric, Timestamp, Vector
@@ -44,7 +44,7 @@ class Profile:
             and not pa.types.is_nested(column.type.value_type)
         ):
             column = single(column)
-        self.type = column.type
+        self.type, column = column.type, in_seconds(column)
         if pa.types.is_nested(column.type):
             present = column.filter(list_lengths(column) > 0) if is_list(column.type) else column.drop_null()
             self.lists = present.slice(0, _JUDGED_LISTS)
@@ -98,6 +98,8 @@ def choose_feature(column: Profile) -> Choice:
         return None, "constant" if column.distinct else "always empty"
     if not column.distinct:
         return _without_values(column)
+    if pa.types.is_duration(column.type):
+        return Numeric(column.name), "durations, in seconds"
     feature, reason = (
         as_time(column) or _as_numbers(column) or _as_list(column) or (Categorical(column.name), "text")
     )

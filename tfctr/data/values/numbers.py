@@ -30,6 +30,13 @@ def to_float32(numbers: np.ndarray) -> pa.Array:
         return pa.array(numbers.astype(np.float32))
 
 
+def in_seconds(values: pa.Array) -> pa.Array:
+    """Durations as numbers, and anything else as it is."""
+    if not pa.types.is_duration(values.type):
+        return values
+    return pa.array(values.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"), from_pandas=True)
+
+
 class NumberReader:
     """Reads one column of one file, and remembers whether its decimal mark is a comma."""
 
@@ -44,7 +51,7 @@ class NumberReader:
 
     def read(self, values: pa.Array) -> np.ndarray:
         """float64, with NaN where missing."""
-        values = single(values)
+        values = in_seconds(single(values))
         kind = values.type
         if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
             values = self._parse(values if pa.types.is_string(kind) else to_text(values))

@@ -53,6 +53,7 @@ class TimeReader:
         seconds = np.full(len(text), np.nan)
         if self.format not in (None, EPOCH, DAY_FIRST, MONTH_FIRST, *_DIGITS):
             seconds = _strptime(text, [self.format])
+        text = pc.replace_substring_regex(text, r"(^\d{8,}|:\d\d:\d\d),(\d)", r"\1.\2")  # A decimal comma.
         if (numeric := matches(text, f"^{NUMBER}$") & np.isnan(seconds)).any():
             numbers = _floats(pc.if_else(numeric, text, None))
             seconds[numeric] = self._read_numbers(numbers, values)[numeric]
