@@ -141,7 +141,7 @@ def test_a_full_disk_harms_no_version_and_the_rerun_completes(train, tmp_path, m
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*model\. .*--workdir"):
         patch.setattr(trainer, "save_arrays", full)
         train(data)
     assert list((tmp_path / "model").iterdir()) == [first]

@@ -6,6 +6,7 @@ That one rule gives caching, resuming and crash safety.
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import importlib.metadata
 import json
@@ -117,9 +118,12 @@ class Store:
         try:
             (partial / "about.json").write_text(json.dumps(build(partial)), encoding="utf-8")
             flush(*partial.rglob("*"), partial)
-        except BaseException:
+        except BaseException as error:
             if not resumable:
                 shutil.rmtree(partial, ignore_errors=True)
+            if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+                advice = "Free some, or pass another --workdir, and run again."
+                raise OSError(error.errno, f"No space is left in {self.folder.parent}. {advice}") from error
             raise
         partial.rename(path)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import math
 from collections.abc import Iterator
@@ -10,27 +11,27 @@ from pathlib import Path
 import pyarrow as pa
 
 from tfctr import data
-from tfctr.data.sources import open_tables
 from tfctr.pipeline.job import Job
 
 
 class _Remainder(data.Rows):
     """The rows of each file that are later than the time up to which it has been learnt."""
 
-    def __init__(self, whole: data.Rows, learnt_until: list[float], skip_bad_rows: bool) -> None:
-        self.schema, self.name, self.files, self.skipped = whole.schema, whole.name, whole.files, 0
-        self._parts = [
-            (data.read(file, whole.schema, skip_bad_rows=skip_bad_rows), until, file)
-            for file, until in zip(whole.files, learnt_until, strict=True)
-            if any(table.columns for table in open_tables(file, whole.schema))  # A shard may be empty.
-        ]
+    def __init__(self, whole: data.Rows, learnt_until: list[float]) -> None:
+        vars(self).update(vars(whole))
+        self._by_file = []
+        for file, until in zip(whole.files, learnt_until, strict=True):
+            part = copy.copy(whole)  # Opened alone, a file would lack the columns that only others hold.
+            part.name, part._needs_rows = str(file), False
+            part._tables = [(table, found) for table, found in whole._tables if table.path == file]
+            self._by_file.append((file, part, until))
 
     def by_file(self) -> Iterator[tuple[Path, pa.RecordBatch]]:
-        for rows, until, file in self._parts:
+        for file, rows, until in self._by_file:
             for batch in rows:
                 if (later := batch[data.TIME].to_numpy() > until).any():
                     yield file, batch if later.all() else batch.filter(later)
-        self.skipped = sum(rows.skipped for rows, *_ in self._parts)
+        self.skipped = sum(rows.skipped for _, rows, _ in self._by_file)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         return (batch for _, batch in self.by_file())
@@ -45,7 +46,7 @@ def with_unlearnt_rows(job: Job) -> Job | None:
     resumes = not before.keys().isdisjoint(source.digests)
     if source.key != source.digests or not job.schema.time or not (delay or resumes):
         return job
-    rows = _Remainder(source.rows, learnt_until, job.settings.skip_bad_rows)
+    rows = _Remainder(source.rows, learnt_until)
     if resumes:
         rest = dataclasses.replace(source, rows=rows, key=[source.key, learnt_until])
         job = dataclasses.replace(job, sources={**job.sources, "data": rest})
