@@ -44,6 +44,14 @@ def test_shuffled_labels_do_not_replace_a_good_model_unless_forced(train, tmp_pa
     assert train(shuffled, force=True).version.name == "3"
 
 
+def test_a_log_that_was_cut_short_does_not_slip_past_the_gate(train):
+    train(log(600))
+    assert "too few rows to compare" in " ".join(train(log(200, seed=1)).warnings)
+    train(log(3000), force=True)
+    with pytest.raises(tfctr.GateError, match=r"too few rows to compare.*: 600, where"):
+        train(log(600, seed=1))
+
+
 def test_a_first_version_that_learnt_nothing_is_published_with_a_warning(train):
     rows = log(3000)
     result = train(rows.assign(click=np.random.default_rng(0).permutation(rows.click)))

@@ -12,7 +12,7 @@ from tfctr.pipeline.example_gen import Examples
 from tfctr.pipeline.negatives import Catalogue
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.sampling import weigh_negatives
-from tfctr.pipeline.splitting import GATE
+from tfctr.pipeline.splitting import FEWEST_TO_GATE, GATE
 from tfctr.pipeline.trainer import Trained
 from tfctr.pipeline.transform import Transformed
 from tfctr.preprocessing.datasets import encode_chunk
@@ -74,7 +74,12 @@ def _compare(
     if result.skill and (old_skill := published.training.get("skill", gate.ASSUMED_SKILL)) > 0:
         yield gate.lost_its_skill(result.skill, old_skill)
     if result.gate_rows is None:
-        result.warnings.append("There are too few rows to compare with the published model. Pass --test.")
+        too_few = "There are too few rows to compare with the published model"
+        rows, before = examples.rows["train"] + examples.rows["validation"], published.rows_learnt
+        if before > max(FEWEST_TO_GATE, 2 * rows):  # A log that was cut short must not slip past the gate.
+            yield f"{too_few}: {rows:,}, where it learnt from {before:,}. Check the log, or pass --test."
+        else:
+            result.warnings.append(f"{too_few}. Pass --test.")
         return
     old = load(published.version)
     result.published = scoring.score(

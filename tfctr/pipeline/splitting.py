@@ -17,7 +17,7 @@ from tfctr.terminal import logger
 
 TRAIN, VALIDATION, GATE, TOO_RECENT = range(4)
 GATE_EVERY = 50
-_FEWEST_TO_VALIDATE, _FEWEST_TO_GATE = 50, 1000
+_FEWEST_TO_VALIDATE, FEWEST_TO_GATE = 50, 1000
 KEYS = pa.schema(
     [("row", pa.int64()), ("identity", pa.uint64()), ("draw", pa.float64()), ("time", pa.float64())]
 )
@@ -82,7 +82,7 @@ class Splitter:
             copy = "0" if self.by_group else "row_number() OVER (PARTITION BY identity ORDER BY row)"
             numbered = f"SELECT row, identity % {GATE_EVERY} + {copy} AS turn FROM keys"
             (gate,) = query(f"SELECT row FROM ({numbered}) WHERE turn % {GATE_EVERY} = 0 ORDER BY row")
-        return plan, gate if rows >= _FEWEST_TO_GATE else gate[:0]
+        return plan, gate if rows >= FEWEST_TO_GATE else gate[:0]
 
     def assign(
         self, batch: pa.RecordBatch, first_row: int, plan: dict[str, Any], gate: np.ndarray
