@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of public samples beside the checkout. They are not ours to ship."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("TFCTR_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
     if not folder.is_dir():
         pytest.skip("the folder of real data is absent")
-    return folder
+    return folder.resolve()

@@ -17,6 +17,7 @@ import tomli_w
 from tfctr.errors import InputError, check_format_version
 
 FORMAT_VERSION = 1
+ROLES = ("label", "weight", "group", "time")  # the columns that steer training
 TASKS = ("binary", "regression", "ranking")
 NUMERIC_ENCODINGS = ("quantile", "log_square", "piecewise", "value")
 TIME_PARTS = ("hour", "weekday", "period")

@@ -196,11 +196,11 @@ class Settings:
         known = [field.name for field in dataclasses.fields(cls)]
         for name in [*stored, *options]:
             if name not in known:
-                where = f"{config}: t" if name in stored else "T"
+                where = f" in {config}" if name in stored else ""
                 guess = "".join(
                     f' Did you mean "{near}"?' for near in difflib.get_close_matches(name, known, 1)
                 )
-                raise InputError(f'{where}here is no option "{name}".{guess}')
+                raise InputError(f'There is no option "{name}"{where}.{guess}')
         return cls(**stored | {name: value for name, value in options.items() if value is not None})
 
     def get_config(self, *sections: str) -> dict[str, Any]:

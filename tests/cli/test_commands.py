@@ -37,7 +37,8 @@ def test_predict_keeps_the_order_and_the_kept_columns_whatever_the_file_holds(tf
     )
     assert pd.read_parquet(tmp_path / "p.parquet").equals(rows[["note"]].assign(prediction=expected))
     assert tfctr_command("predict", model, saved(rows[:0], tmp_path / "none.csv")).out == "prediction\n"
-    assert tfctr_command("predict", model, data, "--output", data).status == 2
+    for command in (["predict", model], ["explain", model], ["inspect"], ["tune"]):
+        assert tfctr_command(*command, data, "--output", data).status == 2
     status, _, err = tfctr_command("predict", model, saved(rows.drop(columns="ad"), tmp_path / "less.csv"))
     assert status == 2 and 'no column "ad"' in err
 

@@ -6,7 +6,7 @@ import tfctr
 
 SAMPLES = {
     "deepctr/criteo_sample.txt": ("--label label", 200),
-    "deepctr/criteo_sample.tr.tfrecords": ("--label label", None),
+    "deepctr/criteo_sample.tr.tfrecords": ("--label label", 160),
     "deepctr/movielens_sample.txt": ("--label rating --task regression", 200),
     "fuxictr/train.parquet": ("--label clk", 100),
     "fuxictr/train_sample.csv": ("--label clk", 100),
@@ -22,7 +22,7 @@ def test_a_sample_trains_and_predicts(tfctr_command, real_data, tmp_path, name):
     trained = tfctr_command("train", data, *options.split(), "--output", tmp_path / "model", "--no-search")
     assert trained.status == 0, trained.err
     header, *predictions = tfctr_command("predict", tmp_path / "model", data).out.split()
-    assert header == "prediction" and len(predictions) == (rows or len(predictions))
+    assert header == "prediction" and len(predictions) == rows
     assert len(set(predictions)) > 50 and "nan" not in predictions
 
 

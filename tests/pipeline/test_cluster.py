@@ -86,7 +86,9 @@ def test_two_devices_give_the_weights_of_one(alone, start, tmp_path):
 def test_two_workers_resume_after_one_is_killed_and_give_the_weights_of_one(alone, start, tmp_path):
     chief, other = start_workers(start, ["", "stall"])
     assert other.stdout.readline() == "stalled\n", other.stderr.read()
-    time.sleep(1)
+    while not list(tmp_path.glob(".tfctr/model/artifacts/Trainer-*/scratch/*/checkpoint")):
+        assert chief.poll() is None
+        time.sleep(0.1)
     other.kill()
     chief.communicate(timeout=300)
     assert chief.returncode != 0 and not (tmp_path / "model").exists()

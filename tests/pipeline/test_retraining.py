@@ -72,7 +72,7 @@ def test_a_retrain_keeps_the_schema_and_may_not_change_the_request(train):
 def test_a_test_file_that_was_trained_on_does_not_judge(train, tmp_path):
     data = saved(log(3000), tmp_path / "log.csv")
     result = train(data, test=data)
-    assert "held out" in result.scores and "trained on" in " ".join(result.warnings)
+    assert "held out" in result.scores and "validated on" in " ".join(result.warnings)
 
 
 def test_calibration_is_refused_only_beyond_noise():
@@ -174,3 +174,41 @@ def test_rows_that_were_too_recent_are_learnt_later_and_once(train, tmp_path):
     assert rows_learnt(4, **warm) == ("2", 500)
     assert rows_learnt(4, **warm, label_delay=None) == ("3", 800)
     assert rows_learnt(4, **warm) == ("3", 800)
+
+
+def test_a_daily_job_starts_afresh_and_later_learns_the_day_that_it_only_validated_on(
+    train, tmp_path, caplog
+):
+    def day(number):
+        saved(log(1500, seed=number), tmp_path / "log" / f"date=2026-01-0{number}" / "part.csv")
+
+    for number in (1, 2, 3):
+        day(number)
+    options = {"warm_start": tmp_path / "model", "refit": False, "force": True}
+    first = read_metadata(train(tmp_path / "log", **options).version)
+    assert (len(first["data"]["files"]), len(first["data"]["unfinished"])) == (2, 1)
+    assert first["settings"]["output"] == "model"
+    day(4)
+    with caplog.at_level(logging.INFO, "tfctr"):
+        second = read_metadata(train(tmp_path / "log", **options).version)
+    assert "Rows: 1,4" in caplog.text and len(second["data"]["files"]) == 3
+
+
+def test_the_gate_judges_graded_ranking():
+    labels = np.random.default_rng(0).integers(1, 6, 2000).astype(np.float32)
+    good = {"labels": labels, "predictions": labels, "groups": np.arange(2000) // 10}
+    bad = {**good, "predictions": -labels}
+    assert "worse" in gate.worse("ranking", bad, good) and gate.worse("ranking", good, bad) is None
+    assert gate.Skill.of("ranking", good).low > 0.5
+
+
+def test_a_full_vocabulary_admits_a_more_frequent_new_value(train):
+    first = train(log(2000, sites=2), max_vocabulary=2)
+    second = train(log(6000, seed=1).assign(site="new"), warm_start=first.version, force=True)
+    assert "new" in tfctr.load(second.version).encoder.vocabulary("site").to_pylist()
+
+
+def test_a_run_leaves_the_programs_logging_alone(train, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    train(log(500))
+    assert logging.root.handlers == []

@@ -67,3 +67,10 @@ def test_groups_stay_whole(split):
     rows = log(6000).assign(request=[f"r{i % 600}" for i in range(6000)])
     splits = pd.Series(split(rows, group="request"))
     assert splits.groupby(rows.request).nunique().max() == 1 and set(splits) == {TRAIN, VALIDATION, GATE}
+
+
+def test_the_gate_takes_no_user_whole(split):
+    rows = log(6000).assign(user=[f"u{i % 200}" for i in range(6000)])
+    splits = pd.Series(split(rows, group="user"))
+    assert (splits == GATE).groupby(rows.user).mean().max() < 0.5
+    assert splits[splits != GATE].groupby(rows.user).nunique().max() == 1

@@ -79,7 +79,21 @@ def test_the_same_seed_gives_the_same_model(train, tmp_path, options):
         result = train(log(2000), output=tmp_path / name, seed=seed, threads=1, **options)
         return np.concatenate([w.ravel() for w in tfctr.restore(result.version)[0].get_weights()])
 
-    assert np.array_equal(weights("first", 1), weights("second", 1))
+    assert np.array_equal(first := weights("first", 1), weights("second", 1))
+    assert not np.array_equal(first, weights("third", 2))
+
+
+def test_two_steps_at_once_learn_like_one_at_a_time(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(defaults, "ONE_THREAD", 0)
+    options = {
+        "model": "deepfm",
+        "hidden_units": (8,),
+        "epochs": 4,
+        "learning_rate": 0.01,
+        "test": log(3000, seed=1),
+    }
+    one, two = (train(log(10_000), threads=n, output=tmp_path / str(n), **options).metrics for n in (1, 2))
+    assert two["log_loss"] == pytest.approx(one["log_loss"], abs=0.01) and two["log_loss"] != one["log_loss"]
 
 
 def test_a_log_sorted_by_label_and_larger_than_memory_trains_like_a_shuffled_one(

@@ -7,7 +7,8 @@ import pytest
 from tfctr import Categorical, InputError, MultiValued, Numeric, Schema, SparseRow, Timestamp, Vector
 from tfctr.data import TIME, read
 from tfctr.data.presets import AVAZU, CRITEO
-from tfctr.preprocessing.inference import describe, infer_schema, leaks
+from tfctr.preprocessing.inference import describe, infer_schema
+from tfctr.preprocessing.leakage import leaks
 
 ROWS = 2000
 

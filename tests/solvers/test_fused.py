@@ -7,8 +7,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
 from tfctr import FFM, FM, DeepFM, FeatureLayout, Field, InputError, Linear, TrainingError, solvers
+from tfctr.data import from_sparse, synthetic
 from tfctr.solvers import FusedSolver
-from tfctr.solvers.kernel import FACTOR_SQUARES, FACTORS_AT_FULL_RATE, WEIGHT_SQUARES, WEIGHTS_AT_FULL_RATE
+from tfctr.solvers.kernel import (
+    FACTOR_SQUARES,
+    FACTORS_AT_FULL_RATE,
+    TOUCHES,
+    WEIGHT_SQUARES,
+    WEIGHTS_AT_FULL_RATE,
+)
 
 # Each (fields, k) is compiled on first use, so the tests share a few.
 LAYOUT = FeatureLayout([Field("item", 6), Field("tags", 6, slots=3), Field("last", 6, shares="item"), 3])

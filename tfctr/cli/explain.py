@@ -40,6 +40,7 @@ def explain(
 
     predictor = load(model)
     encoder, rows = predictor.encoder, read(data, predictor.schema, serving=True)
+    rows.check_output(output)
     try:
         network = predictor.model
     except NotRebuildable:

@@ -5,9 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfctr.terminal import console, render_table
-
-__all__ = ["console", "print_json", "print_metrics", "print_table"]
+from tfctr.terminal import render_table
 
 _NAMES = {"auc": "AUC", "log_loss": "log loss", "rmse": "RMSE", "mae": "MAE", "group_auc": "group AUC"}
 

@@ -43,8 +43,8 @@ def tune(
     )
     if importlib.util.find_spec("optuna") is None:
         raise InputError("Tuning needs Optuna. Install tfctr with its extra: pip install '.[tune]'.")
-    if save_to.is_dir():
-        raise InputError(f"--output is the settings file to write, and {save_to} is a folder.")
+    if save_to.suffix != ".toml" or save_to.is_dir():  # So it can never replace a log.
+        raise InputError(f"--output is the settings file to write, so it must end in .toml: {save_to}.")
     from tfctr.pipeline.artifacts import Store
     from tfctr.pipeline.runner import open_job
 

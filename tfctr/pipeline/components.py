@@ -16,7 +16,7 @@ from tfctr.pipeline.statistics_gen import statistics_gen
 from tfctr.pipeline.trainer import Trained, trainer
 from tfctr.pipeline.training import warm_start
 from tfctr.pipeline.transform import Transformed, transform
-from tfctr.pipeline.unfinished import with_unlearnt_rows
+from tfctr.pipeline.unfinished import learnt_only_until, with_unlearnt_rows
 from tfctr.preprocessing.statistics import Statistics
 from tfctr.terminal import logger
 
@@ -50,6 +50,8 @@ def run_components(job: Job) -> Result:
         return Result(job.start.version if job.start else None, job.schema, settings)
     job = remaining
     examples, data, warnings = prepare(job)
+    if not refits(job) and (cutoff := examples.about["trained_until"]) is not None:
+        job = learnt_only_until(job, cutoff)
     trained = trainer(store, data, settings, job.start, refits(job), job.cluster)
     try:
         if trained is None:
@@ -82,16 +84,21 @@ def _judge_and_publish(
     report = write_report(Run(job, examples, data, trained, evaluation, warnings, refusals, version, scores))
     store.clean(pinned=[model.training.get("artifact", "") for model in (job.published, job.start) if model])
     if version is None:
-        advice = " Pass --force to publish it anyway." * (refusals == evaluation.refusals)
+        advice = " Pass --force to publish it anyway." if refusals == evaluation.refusals else ""
         details = f"\nreport: {report}" if report else ""
         raise GateError(f"The model was not published. {' '.join(refusals)}{advice}{details}")
     chosen = dataclasses.replace(settings, **trained.about["settings"])
-    return Result(version, job.schema, chosen, scores, warnings, store.timings, report)
+    return Result(version, job.schema, chosen, scores, warnings + forced, store.timings, report)
 
 
 def _test_is_unseen(job: Job) -> bool:
     models = [model for model in (job.published, job.start) if model]
     learnt = {file["digest"] for model in models for file in model.learnt_files}
     learnt.update(*(model.unfinished_files for model in models))
-    test = job.sources["test"].digests if "test" in job.sources else []
-    return not {*learnt, *job.sources["data"].digests}.intersection(test)
+    if (test := job.sources.get("test")) is None:
+        return True
+    others = [source for name, source in job.sources.items() if name != "test"]
+    learnt.update(*(source.digests for source in others))
+    return learnt.isdisjoint(test.digests) and all(
+        test.rows.source is not other.rows.source for other in others
+    )

@@ -46,7 +46,9 @@ def evaluator(
             rows = encoded_rows(examples, data, name, data.encoder, data.catalogue)
             result.scored[name] = scoring.score(predict, rows)
     if has_test and not test_is_unseen:
-        result.warnings.append("The test file was trained on, so its scores flatter and the gate ignores it.")
+        result.warnings.append(
+            "The test file was trained or validated on, so its scores flatter and the gate ignores it."
+        )
 
     unseen = [scored for name, scored in result.scored.items() if name in ("validation", gate_rows)]
     if unseen:

@@ -103,6 +103,7 @@ def _build(
     }
     return {
         "rows": {name: int(count) for name, count in rows.items()},
+        "trained_until": plan["above"] if plan["by"] == "time" else None,
         "validation_by": "file" if "validation" in files else {"draw": "random", "time": "time"}[plan["by"]],
         "warnings": leaks(pa.Table.from_batches(sample), splitter.schema),
     }

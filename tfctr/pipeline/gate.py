@@ -9,6 +9,7 @@ import numpy as np
 
 from tfctr import metrics
 from tfctr.pipeline.bootstrap import resampled_means
+from tfctr.pipeline.scoring import TOP_K
 from tfctr.preprocessing.encoded_rows import Chunk
 from tfctr.schema import Schema
 
@@ -16,13 +17,13 @@ CONFIDENCE = 0.99
 TOLERANCE = 0.001  # of the loss: on many rows, even another seed differs measurably
 CALIBRATION = 0.9, 1.1
 ASSUMED_SKILL = 0.02  # of a model that was exported by hand
-LOSS_NAMES = {"binary": "log loss", "regression": "squared error", "ranking": "share of misordered pairs"}
+_LOSSES = {"binary": "log loss", "regression": "squared error", "ranking": "1 − NDCG@10"}
 
 
 def loss(task: str, scored: Chunk) -> float:
     pairs = scored["labels"], scored["predictions"]
     if task == "ranking":
-        return 1 - metrics.group_auc(*pairs, scored["groups"])
+        return 1 - metrics.ndcg(*pairs, scored["groups"], TOP_K)  # Unlike AUC, it takes graded labels.
     weights = scored.get("weights")
     return metrics.log_loss(*pairs, weights) if task == "binary" else metrics.rmse(*pairs, weights) ** 2
 
@@ -49,7 +50,7 @@ def worse(task: str, candidate: Chunk, published: Chunk) -> str | None:
     new, old = measure(candidate), measure(published)
     if np.quantile(differences, 1 - CONFIDENCE) > TOLERANCE * old:
         return (
-            f"It is worse than the published model, beyond noise: {LOSS_NAMES[task]} {new:.4g} against "
+            f"It is worse than the published model, beyond noise: {_LOSSES[task]} {new:.4g} against "
             f"{old:.4g} on the same {len(candidate['labels']):,} rows."
         )
     return None

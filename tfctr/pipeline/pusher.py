@@ -24,8 +24,21 @@ def pusher(
         for file, digest in zip(source.rows.files, source.digests, strict=True)
         if digest not in job.unfinished
     ]
+    options = settings.get_config()
+    for name in options.keys() & {
+        "schema",
+        "validation",
+        "test",
+        "warm_start",
+        "output",
+        "workdir",
+        "tensorboard",
+    }:
+        options[name] = Path(
+            str(options[name])
+        ).name  # An export travels, and its folders are nobody's business.
     metadata = {
-        "settings": {**settings.get_config(), **trained.about["settings"]},
+        "settings": {**options, **trained.about["settings"]},
         "metrics": json.loads(json.dumps(scores), parse_constant=lambda _: None),  # JSON has no NaN.
         "data": {"files": [*(start.learnt_files if start else []), *files], "unfinished": job.unfinished},
         "training": {

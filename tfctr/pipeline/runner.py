@@ -57,7 +57,17 @@ def run(data: Any, settings: Settings) -> Result:
 
 def open_job(data: Any, settings: Settings, store: Store) -> Job:
     published = Published.newest_in(settings.output) if settings.output else None
-    start = Published(settings.warm_start) if settings.warm_start else None
+    start = None
+    if (
+        settings.warm_start
+        and settings.output
+        and Path(settings.warm_start).resolve() == Path(settings.output).resolve()
+    ):
+        start = published
+        if start is None:  # A daily job's first day.
+            logger.info(f"{settings.output} has no model to continue from yet, so this run starts afresh.")
+    elif settings.warm_start:
+        start = Published(settings.warm_start)
     with store.timed("SchemaGen"):
         kept = start or published
         found = schema_gen(data, settings, kept.schema if kept else None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +12,9 @@ from tfctr.data.presets import load_schema
 from tfctr.data.rows import AbsentColumnError
 from tfctr.errors import InputError
 from tfctr.preprocessing.inference import LEFT_OUT, Column, Inference, describe, infer_schema
-from tfctr.schema import Categorical, Feature, MultiValued, Numeric, Schema, SparseRow, Tokens
+from tfctr.schema import ROLES, Categorical, Feature, MultiValued, Numeric, Schema, SparseRow, Tokens
 from tfctr.settings import Settings
 from tfctr.terminal import render_table
-
-_ROLES = ("label", "weight", "group", "time")
 
 
 def schema_gen(
@@ -33,7 +30,7 @@ def schema_gen(
             data,
             task=task or "binary",
             categorical=[*settings.categorical, *filter(None, [settings.item])],
-            **{name: getattr(settings, name) for name in (*_ROLES, "ignore", "numeric", "multi_valued")},
+            **{name: getattr(settings, name) for name in (*ROLES, "ignore", "numeric", "multi_valued")},
             skip_bad_rows=settings.skip_bad_rows,
         )
         schema = _with_encoding_options(found.schema, settings)
@@ -95,9 +92,9 @@ def schema_table(columns: Sequence[Column]) -> str:
 
 
 def _with_column_options(schema: Schema, settings: Settings, task: str | None) -> Schema:
-    roles = {role: getattr(settings, role) for role in _ROLES if getattr(settings, role)}
+    roles = {role: getattr(settings, role) for role in ROLES if getattr(settings, role)}
     features = {feature.name: feature for feature in schema.features}
-    known = [*features, *filter(None, (getattr(schema, role) for role in _ROLES))]
+    known = [*features, *filter(None, (getattr(schema, role) for role in ROLES))]
     spelt = match_names([*roles.values(), *settings.ignore, *settings.categorical, *settings.numeric], known)
     roles = {role: spelt.get(name, name) for role, name in roles.items()}
     kinds = {Categorical: settings.categorical, Numeric: settings.numeric, MultiValued: settings.multi_valued}
@@ -133,22 +130,13 @@ def _with_encoding_options(schema: Schema, settings: Settings) -> Schema:
 
     names = feature_names(schema, list(settings.training_only))
     fixed = {**schema.training_only, **dict(zip(names, settings.training_only.values(), strict=True))}
-    for name, value in fixed.items():
-        if isinstance(schema[name], Numeric) and not _is_number(value):
-            raise InputError(f'"{name}" is numeric, so it cannot be fixed at "{value}".')
     return dataclasses.replace(schema, features=list(map(adjusted, schema.features)), training_only=fixed)
-
-
-def _is_number(text: str) -> bool:
-    try:
-        return not math.isinf(float(text))
-    except ValueError:
-        return False
 
 
 def _check_roles(schema: Schema, settings: Settings) -> None:
     if schema.label is None and not settings.item:
-        raise InputError("Name the column to predict with --label, or pass --schema.")
+        other = "--item to rank from positives alone" if schema.task == "ranking" else "--schema"
+        raise InputError(f"Name the column to predict with --label, or pass {other}.")
     if schema.task == "ranking" and not (schema.group or settings.item):
         raise InputError("Ranking compares the rows of a group: pass --group, or --item to sample negatives.")
     if settings.label_delay and not schema.time:

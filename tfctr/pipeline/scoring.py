@@ -25,7 +25,7 @@ def score(predict: Callable[[Chunk], np.ndarray], chunks: Iterable[Chunk]) -> Ch
 
 
 def with_negatives(chunks: Iterable[Chunk], catalogue: Catalogue | None) -> Iterable[Chunk]:
-    """For a model of positives alone, each positive as a group with the same random items in every run."""
+    """For a model of positives alone, each positive as a group with items drawn from its catalogue."""
     random, groups = np.random.default_rng(0), 0
     for chunk in chunks:
         if catalogue is None:

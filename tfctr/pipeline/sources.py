@@ -21,6 +21,7 @@ class Source:
     rows: data.Rows
     digests: list[str]  # one a file
     key: Any  # Data in memory gets a new one each time.
+    on_disk: bool = True
 
     @classmethod
     def open(cls, source: Any, schema: Schema, skip_bad_rows: bool) -> Source:
@@ -29,12 +30,12 @@ class Source:
             digests = list(pool.map(_digest, rows.files))
         parts = source if isinstance(source, list | tuple) else [source]
         on_disk = all(isinstance(part, str | Path) for part in parts)
-        return cls(rows, digests, digests if on_disk else uuid.uuid4().hex)
+        return cls(rows, digests, digests if on_disk else uuid.uuid4().hex, on_disk)
 
     def without(self, learnt: set[str], skip_bad_rows: bool) -> Source | None:
         """This source less the files whose content is among `learnt`. None if nothing is left."""
         new = {file: d for file, d in zip(self.rows.files, self.digests, strict=True) if d not in learnt}
-        if len(new) == len(self.digests) or self.key != self.digests:
+        if len(new) == len(self.digests) or not self.on_disk:
             return self
         if not new:
             return None

@@ -40,11 +40,16 @@ class Splitter:
     seed: int
     by_group: bool
 
+    @property
+    def _gate_by_group(self) -> bool:
+        """Not where the group is a feature, such as the user: no version would ever learn 1 user in 50."""
+        is_feature = any(feature.name == self.schema.group for feature in self.schema.features)
+        return self.by_group and (self.schema.task == "ranking" or not is_feature)
+
     def keys(self, batch: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
         rows = np.arange(first_row, first_row + len(batch))
-        identity = (
-            fingerprint_column(batch[GROUP]).view(np.uint64) if self.by_group else self._identity(batch)
-        )
+        whole = self._gate_by_group
+        identity = fingerprint_column(batch[GROUP]).view(np.uint64) if whole else self._identity(batch)
         return pa.record_batch([rows, identity, self._draws(batch, rows), _times(batch)], schema=KEYS)
 
     def plan(
@@ -79,7 +84,7 @@ class Splitter:
                 (least,) = query(f"SELECT min({by}) FROM keys WHERE time <= ?", newest)[0]
                 # Rows that tie stay together, and the earliest are always left to train on.
                 plan |= {"by": by, "above": max(np.nextafter(top[-1], -np.inf), least)}
-            copy = "0" if self.by_group else "row_number() OVER (PARTITION BY identity ORDER BY row)"
+            copy = "0" if self._gate_by_group else "row_number() OVER (PARTITION BY identity ORDER BY row)"
             numbered = f"SELECT row, identity % {GATE_EVERY} + {copy} AS turn FROM keys"
             (gate,) = query(f"SELECT row FROM ({numbered}) WHERE turn % {GATE_EVERY} = 0 ORDER BY row")
         return plan, gate if rows >= FEWEST_TO_GATE else gate[:0]

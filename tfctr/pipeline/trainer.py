@@ -105,7 +105,7 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> Fit:
         fit = search(fitter, given)
     else:
         settings = fitter.resolve(given)
-        check_memory(settings, data.encoder.layout)
+        check_memory(settings, data.encoder.layout, fitter.is_small)
         fit = fitter.fit(settings, on_check=_log_check)
     calibration, engine = np.array(data.calibration), fit.engine
     if fitter.validation:

@@ -27,6 +27,7 @@ from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.extension import extend
 from tfctr.preprocessing.statistics import Statistics
 from tfctr.schema import Schema
+from tfctr.serving.restorer import restore
 from tfctr.settings import Settings
 from tfctr.terminal import progress
 
@@ -94,7 +95,10 @@ def _encode_splits(
     calibration = [1.0, math.log(file_rate * settings.downsample)]
     if task == "regression":
         calibration = [summary["label_deviation"], summary["weighted_label_mean"]]
-        calibration = start.training.get("calibration", calibration) if start else calibration
+        if start:  # The old weights give the old scale.
+            calibration = (
+                start.training.get("calibration") or restore(start.version)[0].calibration.numpy().tolist()
+            )
 
     def prepared(batch: pa.RecordBatch) -> Chunk:
         chunk = encode_chunk(encoder.encode, batch)

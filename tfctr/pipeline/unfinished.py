@@ -1,4 +1,4 @@
-"""Files that --label-delay let a run learn only in part, and whose other rows a later warm start learns."""
+"""Files whose latest rows a run did not learn, and a later warm start does."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def with_unlearnt_rows(job: Job) -> Job | None:
     job = dataclasses.replace(job, unfinished={d: t for d, t in before.items() if d not in source.digests})
     learnt_until = [before.get(digest, -math.inf) for digest in source.digests]
     resumes = not before.keys().isdisjoint(source.digests)
-    if source.key != source.digests or not job.schema.time or not (delay or resumes):
+    if not source.on_disk or not job.schema.time or not (delay or resumes):
         return job
     rows = _Remainder(source.rows, learnt_until)
     if resumes:
@@ -64,5 +64,17 @@ def with_unlearnt_rows(job: Job) -> Job | None:
         digest: max(cutoff, until)
         for file, digest, until in zip(rows.files, source.digests, learnt_until, strict=True)
         if latest[file] > cutoff
+    }
+    return dataclasses.replace(job, unfinished=job.unfinished | unfinished)
+
+
+def learnt_only_until(job: Job, cutoff: float) -> Job:
+    """The job, for a run that only validated on its rows after `cutoff`."""
+    source = job.sources["data"]
+    if not source.on_disk:
+        return job
+    later = {file for file, _ in _Remainder(source.rows, [cutoff] * len(source.digests)).by_file()}
+    unfinished = {
+        d: cutoff for file, d in zip(source.rows.files, source.digests, strict=True) if file in later
     }
     return dataclasses.replace(job, unfinished=job.unfinished | unfinished)

@@ -19,13 +19,9 @@ from tfctr.data.table import Table
 from tfctr.errors import InputError
 from tfctr.preprocessing.column_kinds import Choice, Profile, as_multi_valued, as_time, choose_feature
 from tfctr.preprocessing.column_names import names_a_row
-from tfctr.preprocessing.leakage import leaks
-from tfctr.schema import Categorical, Numeric, Schema
-
-__all__ = ["Column", "Inference", "describe", "infer_schema", "leaks"]
+from tfctr.schema import ROLES, Categorical, Numeric, Schema
 
 LEFT_OUT = "left out"
-_ROLES = ("label", "weight", "group", "time")
 
 
 @dataclass(frozen=True)
@@ -76,7 +72,7 @@ def infer_schema(
         for kind, given in told.items()
         for name in ([given] if isinstance(given, str) else given)
     ]
-    roles = {role: name for role, name in zip(_ROLES, (label, weight, group, time), strict=True) if name}
+    roles = {role: name for role, name in zip(ROLES, (label, weight, group, time), strict=True) if name}
     named = list(dict.fromkeys([*roles.values(), *(name for name, _ in kinds)]))
     opened = open_tables(source, None, named)
     tables = [table for table in opened if table.columns]
@@ -121,14 +117,14 @@ def infer_schema(
 
 def describe(schema: Schema) -> list[Column]:
     """The records of `Inference.columns` for a schema that was given."""
-    roles = [getattr(schema, role) for role in _ROLES]
+    roles = [getattr(schema, role) for role in ROLES]
     names = dict.fromkeys(filter(None, [*schema.columns, *roles, *(f.name for f in schema.features)]))
     return [_report(schema, name, "by the schema", None) for name in names]
 
 
 def _report(schema: Schema, name: str, reason: str, profile: Profile | None) -> Column:
     kinds = [feature.kind for feature in schema.features if feature.name == name]
-    role = ", ".join(kinds + [role for role in _ROLES if getattr(schema, role) == name]) or LEFT_OUT
+    role = ", ".join(kinds + [role for role in ROLES if getattr(schema, role) == name]) or LEFT_OUT
     if profile is None:
         return Column(name, role, reason)
     example = shorten(profile.text[0].as_py(), 40) if profile.distinct else ""

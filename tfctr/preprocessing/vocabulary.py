@@ -31,7 +31,7 @@ _SELECT = """
     SELECT vocabulary, value, count, last_seen, coalesce(position, -1) AS position
     FROM joined JOIN limits USING (vocabulary)
     WHERE last_seen >= $oldest AND (position IS NOT NULL OR count >= min_count)
-    QUALIFY row_number() OVER (PARTITION BY vocabulary ORDER BY position NULLS LAST, count DESC, value)
+    QUALIFY row_number() OVER (PARTITION BY vocabulary ORDER BY count DESC, position NULLS LAST, value)
             <= max_size
     ORDER BY vocabulary, joined.position NULLS LAST, count DESC, value"""
 
@@ -54,7 +54,8 @@ def select_entries(
 ) -> tuple[pa.Table, np.ndarray]:
     """The vocabularies' entries, and the position of each among the `known` ones (-1 if it is new).
 
-    Known entries keep their order and come first, unless last seen over `max_age` seconds ago.
+    Known entries keep their order and come first, unless last seen over `max_age` seconds ago, or
+    pushed out of a full vocabulary by more frequent ones.
     """
     known = ENTRIES.empty_table() if known is None else known
     limits = [

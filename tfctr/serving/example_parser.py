@@ -12,6 +12,7 @@ import tensorflow as tf
 from google.protobuf import descriptor_pb2, text_format
 
 from tfctr.preprocessing.strings import fingerprint
+from tfctr.preprocessing.tokens import separator_of
 from tfctr.schema import Categorical, Feature, MultiValued, Numeric, SparseRow, Timestamp, Vector
 
 _DESCRIPTORS = text_format.Parse(
@@ -138,13 +139,9 @@ def _joined(lists: _Lists, feature: Feature) -> tf.Tensor:
 
     def join(items: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
         present = tf.range(tf.shape(items)[-1]) < count
-        return tf.strings.reduce_join(tf.where(present, items + separator(feature), ""), axis=-1)
+        return tf.strings.reduce_join(tf.where(present, items + separator_of(feature), ""), axis=-1)
 
     # The encoder skips the empty item after the last separator.
     return join(lists.texts, lists.counts[..., :1]) + join(
         tf.strings.as_string(lists.ints), lists.counts[..., 2:]
     )
-
-
-def separator(feature: MultiValued | SparseRow) -> str:
-    return feature.separator if isinstance(feature, MultiValued) else " "

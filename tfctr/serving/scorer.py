@@ -1,5 +1,6 @@
 """Predictions for many encoded rows, in slices that stay in the cache."""
 
+import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -8,12 +9,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfctr.explain.slicing import slices
 from tfctr.machine import available_cpus
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.serving.scoring import batch_spec, completed, embeddings, predictions
+from tfctr.serving.scoring import batch_spec, completed, predictions
 from tfctr.serving.shortcuts import has_shortcut, plain_predictions
 
-_SLICE_NUMBERS = 2**21  # Looked up for one slice: enough to hide a call's cost, few enough to stay in cache.
 _MAX_THREADS = 4
 
 
@@ -21,32 +22,35 @@ class Scorer:
     """`model` is a Keras model, or a SavedModel's function of the batch."""
 
     def __init__(self, model: keras.Model | Callable[..., tf.Tensor], encoder: FeatureEncoder) -> None:
-        self._encoder, self._general, spec, widths = encoder, model, batch_spec(encoder), [16]
-        self._plain: Callable[..., tf.Tensor] | None = None
-        if isinstance(model, keras.Model):
-            self._general = tf.function(lambda batch: predictions(model, batch), [spec], autograph=False)
-            widths += [layer.dim for layer in embeddings(model)]
-            if has_shortcut(model, encoder):
-                plain = tf.function(lambda ids: plain_predictions(model, ids), autograph=False)
-                self._plain = plain.get_concrete_function(spec["ids"])
-        layout = encoder.layout
-        self._slot_sizes = layout.sizes[layout.slot_fields]
-        self._slice_rows = max(_SLICE_NUMBERS // (layout.num_slots * max(widths)), 16)
+        self._model, self._encoder, self._plain = model, encoder, None
+        self._slot_sizes = encoder.layout.sizes[encoder.layout.slot_fields]
+        if isinstance(model, keras.Model) and has_shortcut(model, encoder):
+            self._plain = _traced(lambda ids: plain_predictions(model, ids), batch_spec(encoder)["ids"])
+
+    @functools.cached_property
+    def _general(self) -> Callable[..., tf.Tensor]:
+        if not isinstance(self._model, keras.Model):
+            return self._model
+        return _traced(lambda batch: predictions(self._model, batch), batch_spec(self._encoder))
 
     def __call__(self, batch: Mapping[str, Any]) -> np.ndarray:
         dtypes = {"ids": np.int32, "values": np.float32, "fields": np.int32}
         arrays = {key: np.asarray(batch[key], dtype) for key, dtype in dtypes.items() if key in batch}
-        step = self._slice_rows
-        slices = [{k: x[i : i + step] for k, x in arrays.items()} for i in range(0, len(arrays["ids"]), step)]
-        if len(slices) == 1:
-            return self._score_slice(slices[0])
+        if not len(arrays["ids"]):
+            return np.empty(0, np.float32)
+        first, *others = slices(self._model, arrays)
+        scores = [self._score_slice(first)]  # Alone, since it may have to be traced.
         # A graph's many small ops leave cores idle, which a second slice can use.
         threads = tf.config.threading.get_inter_op_parallelism_threads() or available_cpus()
         with ThreadPoolExecutor(min(threads, _MAX_THREADS)) as pool:
-            return np.concatenate([np.empty(0, np.float32), *pool.map(self._score_slice, slices)])
+            return np.concatenate([*scores, *pool.map(self._score_slice, others)])
 
     def _score_slice(self, batch: Mapping[str, np.ndarray]) -> np.ndarray:
         ids = batch["ids"]
         if self._plain and len(batch) == 1 and ids.min() >= 0 and (ids < self._slot_sizes).all():
             return self._plain(tf.constant(ids)).numpy()
         return self._general(completed(batch, self._encoder)).numpy()
+
+
+def _traced(function: Callable[..., tf.Tensor], spec: Any) -> Callable[..., tf.Tensor]:
+    return tf.function(function, autograph=False).get_concrete_function(spec)

@@ -1,6 +1,7 @@
 """The SavedModel: an encoder and a model behind TensorFlow Serving's signatures."""
 
 import keyword
+import logging
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -39,7 +40,12 @@ def write_saved_model(model: keras.Model, encoder: FeatureEncoder, weights: list
         layer.lookup_table for layer in all_layers(model) if hasattr(layer, "lookup_table")
     ]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(folder), signatures, options)
+    # TensorFlow logs through absl, which configures the program's root logger if that has no handler.
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        tf.saved_model.save(module, str(folder), signatures, options)
+    finally:
+        logging.root.removeHandler(placeholder)
     _finish(folder / GRAPH_FILE, encoder.schema, aliases)
 
 

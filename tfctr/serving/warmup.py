@@ -83,7 +83,8 @@ def _example(columns: Mapping[str, np.ndarray], row: int, schema: Schema) -> byt
     example = tf.train.Example()
     for feature in schema.served_features:
         value = columns[feature.name][row]
-        if value != "" if isinstance(feature, Tokens) else not np.isnan(value).all():
+        missing = value == "" if isinstance(feature, Tokens) else np.isnan(value).all()
+        if not missing:
             _fill(example.features.feature[feature.name], feature, value)
     return example.SerializeToString(deterministic=True)
 

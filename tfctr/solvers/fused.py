@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
@@ -116,12 +116,20 @@ class FusedSolver:
                     )
                     by_row = table.reshape(len(self.state), -1)
                     hot = HotRows(model.layout, by_row, self.state, chunk, threads if rate else 1)
-                for part in _split(chunk, -(-len(chunk.ids) // _ROWS_A_MERGE)):
+                for part in self._between_merges(chunk):
                     loss += self._run_threads(_split(part, threads), table, hot, step, pool)
                 rows += len(chunk.ids)
         if not rows:
             raise InputError("There are no rows. A generator lasts for one epoch: pass a Dataset or a list.")
         return loss / rows
+
+    def _between_merges(self, chunk: Rows) -> Iterator[Rows]:
+        """Young factors change fast, and the threads' copies would part ways, so merges start frequent."""
+        start = 0
+        while start < len(chunk.ids):
+            end = start + int(np.clip(self.rows_seen // 16, _ROWS_A_MERGE // 16, _ROWS_A_MERGE))
+            yield _rows_between(chunk, start, end)
+            start = end
 
     def _write_linear(self, weights: np.ndarray) -> None:
         weights[:] = self.state[:, WEIGHT]
@@ -183,7 +191,8 @@ def _split(rows: Rows, parts: int) -> list[Rows]:
     """Up to this many parts, none of them empty."""
     count = len(rows.ids)
     bounds = np.linspace(0, count, min(parts, count) + 1).astype(int)
-    return [
-        Rows(*(a[start:end] if len(a) == count else a for a in rows))
-        for start, end in itertools.pairwise(bounds)
-    ]
+    return [_rows_between(rows, start, end) for start, end in itertools.pairwise(bounds)]
+
+
+def _rows_between(rows: Rows, start: int, end: int) -> Rows:
+    return Rows(*(array[start:end] if len(array) == len(rows.ids) else array for array in rows))

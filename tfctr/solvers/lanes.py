@@ -125,8 +125,8 @@ def copy(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> A
     """`target[to:to + count] = source[start:start + count]`. A constant count makes it a few plain moves."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        addresses = (_address(context, builder, signature, arguments[i : i + 2]) for i in (0, 2))
-        cgutils.raw_memcpy(builder, *addresses, arguments[4], itemsize=4)
+        to, start = (_address(context, builder, signature, arguments[i : i + 2]) for i in (0, 2))
+        cgutils.raw_memcpy(builder, to, start, arguments[4], itemsize=4)
 
     return types.void(target, types.int64, target, types.int64, types.int64), build
 

@@ -34,14 +34,20 @@ def row_width(settings: Settings, layout: FeatureLayout) -> int:
     return 1 + vectors.get(str(settings.model), 0) * (settings.embedding_dim or 0)
 
 
-def memory_needed(settings: Settings, layout: FeatureLayout) -> int:
-    """Bytes at the peak: the tables, Adam's two moments or the fused solver's state, and one copy to save."""
+def memory_needed(settings: Settings, layout: FeatureLayout, small: bool = False) -> int:
+    """Bytes at the peak: the tables, Adam's two moments or the fused solver's state, and one copy to save.
+
+    A `small` log's search also holds two earlier trials and an average of the weights.
+    """
     width = row_width(settings, layout)
-    return 4 * layout.num_rows * (2 * width + 4 if settings.solver == "fused" else 4 * width + 2)
+    trial = width + 4 if settings.solver == "fused" else 3 * width + 2
+    return 4 * layout.num_rows * (3 * trial + 3 * width if small else trial + width)
 
 
-def check_memory(settings: Settings, layout: FeatureLayout, announce: bool = True) -> None:
-    needed, free = memory_needed(settings, layout), free_memory()
+def check_memory(
+    settings: Settings, layout: FeatureLayout, small: bool = False, announce: bool = True
+) -> None:
+    needed, free = memory_needed(settings, layout, small), free_memory()
     model = f"{settings.model} on {layout.num_rows:,} ids in {layout.num_fields} fields"
     summary = f"{model} needs about {_size(needed)}"
     if needed > free:

@@ -15,6 +15,7 @@ from tfctr.settings import Settings
 from tfctr.solvers.fused import LEARNING_RATE
 
 SMALL_LOG = 300_000  # Up to this many rows an epoch takes seconds, and quality is all that counts.
+_FEW_FOR_BINS = 100_000
 ONE_THREAD = 100_000
 _MOST_FFM_FIELDS = 64
 
@@ -27,7 +28,7 @@ _TYPICAL_COUNT = 50  # A penalty that scales with frequency has that strength fo
 
 def numeric_encoding(rows: int) -> str:
     """Pieces learn a smooth curve from few rows. Bins need more rows, and a fraction of the slots."""
-    return "piecewise" if rows <= SMALL_LOG else "quantile"
+    return "piecewise" if rows <= _FEW_FOR_BINS else "quantile"
 
 
 def candidate_models(given: Settings, task: str, layout: FeatureLayout, accelerated: bool) -> list[str]:

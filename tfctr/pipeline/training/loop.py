@@ -84,7 +84,8 @@ class Loop:
                     )
                 history.points.append((check / self.schedule.checks_an_epoch, training_loss, loss, speed))
                 last = check == self.schedule.checks
-                if last if loss is None else stopping.improved(loss):
+                is_best = stopping.improved(loss) if loss is not None else last
+                if is_best:
                     history.best_check = check
                     if self.cluster.is_chief and (self.schedule.average or not last):
                         save_arrays(self._best_file(check), weights)

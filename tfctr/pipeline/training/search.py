@@ -1,15 +1,16 @@
 """A brief search, on a small log, for the model and its two penalties.
 
 The right penalty differs by orders of magnitude between logs. The budget counts estimated work, not
-time, so that a run repeats exactly.
+time, so that a busy machine makes the same choices.
 """
 
 from __future__ import annotations
 
 import dataclasses
 
+from tfctr.machine import free_memory
 from tfctr.pipeline.training import defaults
-from tfctr.pipeline.training.building import check_memory, row_width
+from tfctr.pipeline.training.building import check_memory, memory_needed, row_width
 from tfctr.pipeline.training.fitting import Fit, Fitter
 from tfctr.settings import Settings
 from tfctr.terminal import logger
@@ -23,17 +24,18 @@ _NETWORK_MARGIN = 5e-3  # A network must win clearly: validation flatters it mor
 def search(fitter: Fitter, given: Settings) -> Fit:
     layout = fitter.data.encoder.layout
     models = defaults.candidate_models(given, fitter.task, layout, fitter.cluster.is_accelerated)
-    if fitter.warm_start or fitter.task == "ranking" or given.l2 is not None or given.linear_l2 is not None:
-        linear = None
-    else:  # The linear model finds the first-order penalty in a moment.
-        options = {"model": "linear", "solver": "fused", "order": 2, "learning_rate": None}
-        linear = _walk(fitter, fitter.resolve(dataclasses.replace(given, **options)), "linear_l2")  # type: ignore[arg-type]
-        given = dataclasses.replace(given, linear_l2=linear.settings.linear_l2)
+    if not (fitter.warm_start or fitter.task == "ranking") and given.l2 is None and given.linear_l2 is None:
+        # The linear model finds the first-order penalty in a moment.
+        linear = dataclasses.replace(given, model="linear", solver="fused", order=2, learning_rate=None)
+        found = _walk(fitter, fitter.resolve(linear), "linear_l2").settings.linear_l2
+        given = dataclasses.replace(given, linear_l2=fitter.cluster.share(found))
 
     best = None
     for model in models:
         settings = fitter.resolve(dataclasses.replace(given, model=model))
-        check_memory(settings, layout)
+        if model != models[-1] and memory_needed(settings, layout, small=True) > free_memory():
+            continue
+        check_memory(settings, layout, small=True)
         if given.l2 is not None or model == "linear":
             fit = _trial(fitter, settings)
         else:
@@ -53,7 +55,9 @@ def _walk(fitter: Fitter, settings: Settings, option: str, rival: float | None =
     if rival is not None and best.history.best_loss > rival and best.history.best_epoch <= 3:
         return best
     for direction in (-1, 1):
-        while spent < BUDGET_SECONDS and 0 <= step * direction < _MOST_STEPS:
+        if step:  # Dividing helped, so multiplying will not.
+            break
+        while spent < BUDGET_SECONDS and abs(step) < _MOST_STEPS:
             fit = _trial(
                 fitter, dataclasses.replace(settings, **{option: start * factor ** (step + direction)})
             )
