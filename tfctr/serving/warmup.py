@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
+from tfctr.preprocessing.tokens import separator_of
 from tfctr.schema import Feature, MultiValued, Schema, SparseRow, Timestamp, Tokens
 from tfctr.serving import wire
 from tfctr.serving.columns import Columns
-from tfctr.serving.example_parser import separator
 
 WARMUP_FILE = "tf_serving_warmup_requests"
 
@@ -91,7 +91,9 @@ def _example(columns: Mapping[str, np.ndarray], row: int, schema: Schema) -> byt
 
 def _fill(target: tf.train.Feature, feature: Feature, value: np.ndarray | str) -> None:
     if isinstance(value, str):
-        items = value.split(separator(feature)) if isinstance(feature, MultiValued | SparseRow) else [value]
+        items = (
+            value.split(separator_of(feature)) if isinstance(feature, MultiValued | SparseRow) else [value]
+        )
         target.bytes_list.value.extend(item.encode() for item in items)
     elif isinstance(feature, Timestamp):
         target.int64_list.value.append(int(value))
