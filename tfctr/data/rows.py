@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import logging
@@ -127,6 +128,13 @@ class Rows(Opened):
         table, found = self._tables[0]
         used = set(found.values())
         return [name for name in table.all_columns if name not in used]
+
+    def of_file(self, file: Path) -> Rows:
+        """One file's rows, which may be none. Opened alone, it would lack columns that only others hold."""
+        part = copy.copy(self)
+        part.name, part.files, part._needs_rows = str(file), [file], False
+        part._tables = [(table, found) for table, found in self._tables if table.path == file]
+        return part
 
     def check_output(self, output: str | os.PathLike[str] | None) -> None:
         """Refuse to write a result over one of these files."""

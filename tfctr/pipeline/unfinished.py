@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import math
 from collections.abc import Iterator
@@ -19,12 +18,11 @@ class _Remainder(data.Rows):
 
     def __init__(self, whole: data.Rows, learnt_until: list[float]) -> None:
         vars(self).update(vars(whole))
-        self._by_file = []
-        for file, until in zip(whole.files, learnt_until, strict=True):
-            part = copy.copy(whole)  # Opened alone, a file would lack the columns that only others hold.
-            part.name, part._needs_rows = str(file), False
-            part._tables = [(table, found) for table, found in whole._tables if table.path == file]
-            self._by_file.append((file, part, until))
+        self._whole = whole
+        self._by_file = [(f, whole.of_file(f), t) for f, t in zip(whole.files, learnt_until, strict=True)]
+
+    def of_file(self, file: Path) -> data.Rows:
+        return self._whole.of_file(file)
 
     def by_file(self) -> Iterator[tuple[Path, pa.RecordBatch]]:
         for file, rows, until in self._by_file:
