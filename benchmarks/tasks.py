@@ -48,7 +48,7 @@ def fit_deepfm_by_trainer(
         return dict(zip(("ids", "labels"), load_rows(path)[1:], strict=True))
 
     model = tfctr.DeepFM(load_rows(train)[0], dim, HIDDEN_UNITS, dtype=policy, seed=0)
-    engine, rows = GraphEngine(model, "binary", 0.001, BATCH_SIZE, streams=2), chunk(train)
+    engine, rows = GraphEngine(model, "binary", 0.001, BATCH_SIZE), chunk(train)
     engine.learn([{key: array[:BATCH_SIZE] for key, array in rows.items()}])  # This traces the step.
     random, seconds, losses = np.random.default_rng(0), 0.0, []
     for _ in range(epochs):

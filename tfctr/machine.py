@@ -35,7 +35,7 @@ def start_tensorflow(threads: int | None = None) -> None:
     if "tensorflow" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Real errors arrive as exceptions.
-    # Two batches are worked on at once, which is faster than splitting every op among all the cores.
+    # Running two ops side by side is faster than splitting every op among all the cores.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max((threads or available_cpus()) // 2, 1)))
     if threads:
         os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)

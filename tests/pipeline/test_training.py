@@ -83,19 +83,6 @@ def test_the_same_seed_gives_the_same_model(train, tmp_path, options):
     assert not np.array_equal(first, weights("third", 2))
 
 
-def test_two_steps_at_once_learn_like_one_at_a_time(train, tmp_path, monkeypatch):
-    monkeypatch.setattr(defaults, "ONE_THREAD", 0)
-    options = {
-        "model": "deepfm",
-        "hidden_units": (8,),
-        "epochs": 4,
-        "learning_rate": 0.01,
-        "test": log(3000, seed=1),
-    }
-    one, two = (train(log(10_000), threads=n, output=tmp_path / str(n), **options).metrics for n in (1, 2))
-    assert two["log_loss"] == pytest.approx(one["log_loss"], abs=0.01) and two["log_loss"] != one["log_loss"]
-
-
 def test_a_log_sorted_by_label_and_larger_than_memory_trains_like_a_shuffled_one(
     train, tmp_path, monkeypatch
 ):

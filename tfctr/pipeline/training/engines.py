@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import keras
@@ -38,17 +37,10 @@ def id_tables(model: CTRModel) -> list[keras.Variable]:
 
 
 class GraphEngine:
-    """SparseAdam, on every replica of the strategy in whose scope it is made.
+    """SparseAdam, on every replica of the strategy in whose scope it is made."""
 
-    With two `streams`, two steps run at once without locks, each on weights that may be a step old. One
-    step's lookups then overlap the other's matrix products.
-    """
-
-    def __init__(
-        self, model: CTRModel, task: str, learning_rate: float, batch_size: int, streams: int = 1
-    ) -> None:
+    def __init__(self, model: CTRModel, task: str, learning_rate: float, batch_size: int) -> None:
         self.model, self._task, self._batch_size = model, task, batch_size
-        self._streams = streams
         self._strategy = tf.distribute.get_strategy()
         self._optimizer = SparseAdam(learning_rate)
         self._optimizer.build(model.trainable_variables)
@@ -76,8 +68,7 @@ class GraphEngine:
             run = function.get_concrete_function(specs)
             batches = tf.data.Dataset.from_tensors(arguments).rebatch(batch_size)
             try:
-                with ThreadPoolExecutor(self._streams) as pool:
-                    loss += sum(map(float, (pool.map if self._streams > 1 else map)(run, batches)))
+                loss += sum(float(run(batch)) for batch in batches)
             except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
                 cause = error.message.partition("\n")[0]
                 raise TrainingError(

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tfctr.machine import available_cpus
 from tfctr.pipeline.artifacts import key_of
 from tfctr.pipeline.cluster import Cluster
 from tfctr.pipeline.training import defaults
@@ -107,7 +106,7 @@ class Fitter:
     def _start(self, settings: Settings) -> Engine:
         strategy, rate = self._cluster_of(settings).strategy, settings.learning_rate or 0
         # Racing threads gain little on a small log, and without them a run repeats exactly.
-        threads = 1 if len(self.data.train) < defaults.ONE_THREAD else settings.threads or available_cpus()
+        threads = 1 if len(self.data.train) < defaults.ONE_THREAD else settings.threads
         engine: Engine
         with strategy.scope() if strategy else contextlib.nullcontext():
             model = build_model(settings, self.data.encoder.layout, self.task, training=True)
@@ -116,8 +115,7 @@ class Fitter:
                     model, self.task == "binary", rate, threads, settings.l2_scaling == "frequency"
                 )
             else:
-                streams = 1 if self.cluster.is_accelerated else min(threads, 2)
-                engine = GraphEngine(model, self.task, rate, settings.batch_size or 1, streams)
+                engine = GraphEngine(model, self.task, rate, settings.batch_size or 1)
         if self.warm_start:
             self.warm_start.apply(engine, self.data.calibration)
         elif self.task == "binary":
