@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from numba import float32 as f32
 
-from tfctr.solvers.lanes import WIDTH, aligned_zeros, copy, load, only, prefetch, store, total, window, zeros
+from tfctr.solvers.lanes import WIDTH, aligned_zeros, load, only, prefetch, store, swap, total, window, zeros
 
 # A table row's four numbers besides its factors, side by side so that they cost one cache line.
 WEIGHT, WEIGHT_SQUARES, FACTOR_SQUARES, TOUCHES = range(4)
@@ -21,7 +21,16 @@ WEIGHT, WEIGHT_SQUARES, FACTOR_SQUARES, TOUCHES = range(4)
 # falls so that the sum stays the same. Without that, a log with hundreds of fields diverges.
 WEIGHTS_AT_FULL_RATE, FACTORS_AT_FULL_RATE = 16, 128
 
-_SLOT = np.dtype([("factors", np.int64), ("state", np.int64), ("x", np.float32), ("field", np.int32)])
+_SLOT = np.dtype(
+    [
+        ("factors", np.int64),
+        ("state", np.int64),
+        ("x", np.float32),
+        ("field", np.int32),
+        ("squares", np.float32),
+    ],
+    align=True,
+)
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "arcp", "afn", "nsz"}}
 
 
@@ -73,8 +82,7 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
     def run_pass(rows: Rows, memory: Memory, step: Step, seen: int, threads: int) -> float:
         """Return the summed loss. `seen` rows came before these, and `threads` such passes run at once."""
         table, state, bias, loss = memory.table, memory.state, memory.bias, 0.0
-        sums, crossed = aligned_zeros(num_fields * stride), aligned_zeros(num_fields * stride)
-        slope, slots = aligned_zeros(stride), np.empty((2, rows.ids.shape[1]), _SLOT)
+        sums, slots = aligned_zeros(num_fields * stride), np.empty((2, rows.ids.shape[1]), _SLOT)
         next_count = _locate(rows, 0, memory, slots[0], width)
         for example in range(len(rows.ids)):
             count, now = next_count, slots[example & 1]
@@ -90,19 +98,17 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                 for j in range(0, width, WIDTH):
                     term = load(table, start + j, width - j) * x
                     store(sums, f * stride + j, WIDTH, load(sums, f * stride + j, WIDTH) + term)
-                    own = only(term, f * dim - j, f * dim + dim - j)
-                    pairs = pairs - own * own
             for f in range(num_fields):
-                for g in range(num_fields):
-                    copy(
-                        crossed,
-                        f * stride + g * dim,
-                        sums,
-                        g * stride + f * dim,
-                        dim if num_fields > 1 else stride,
-                    )
-            for j in range(0, num_fields * stride, WIDTH):
-                pairs = pairs + load(sums, j, WIDTH) * load(crossed, j, WIDTH)
+                for g in range(f):  # Mirrored in place, so that it stays in the first-level cache.
+                    swap(sums, f * stride + g * dim, g * stride + f * dim, dim)
+            for i in range(count):
+                x, start, f = now[i].x, now[i].factors, now[i].field if num_fields > 1 else 0
+                products, squares = zeros(), zeros()
+                for j in range(0, width, WIDTH):
+                    factors = load(table, start + j, width - j)
+                    slope = _slope(sums, factors, x, f * stride + j, f * dim - j, dim)
+                    products, squares = products + factors * slope, squares + slope * slope
+                pairs, now[i].squares = pairs + products * x, total(squares)
             pair_scale = f32(1) / norm if step.normalize and norm > 0 else f32(1)
             row_loss, error = _loss(rows, example, linear + f32(0.5) * pair_scale * total(pairs), step)
             loss += row_loss
@@ -126,21 +132,18 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                 numbers[WEIGHT] = (numbers[WEIGHT] * root - linear_rate * error * x) / (root + decay)
                 if width == 0:
                     continue
-                squares = zeros()
-                for j in range(0, width, WIDTH):
-                    own = only(load(table, start + j, width - j), f * dim - j, f * dim + dim - j)
-                    gradient = (load(crossed, f * stride + j, WIDTH) - own * x) * (error * pair_scale * x)
-                    squares = squares + gradient * gradient
-                    store(slope, j, WIDTH, gradient)
-                numbers[FACTOR_SQUARES] += total(squares) / f32(width)
+                push = error * pair_scale * x
+                numbers[FACTOR_SQUARES] += push * push * now[i].squares / f32(width)
                 root, share = (
                     np.sqrt(numbers[FACTOR_SQUARES]),
                     np.sqrt(share) if step.l2_by_frequency else share,
                 )
                 inverse = f32(1) / (root + f32(2) * factor_rate * share * step.l2)
                 for j in range(0, width, WIDTH):
-                    kept = load(table, start + j, width - j) * (root * inverse)
-                    store(table, start + j, width - j, kept - load(slope, j, WIDTH) * (factor_rate * inverse))
+                    factors = load(table, start + j, width - j)
+                    slope = _slope(sums, factors, x, f * stride + j, f * dim - j, dim)
+                    moved = factors * (root * inverse) - slope * (push * factor_rate * inverse)
+                    store(table, start + j, width - j, moved)
         return loss
 
     # A cache of its own for each shape: numba takes no lock, so two processes could swap shared entries.
@@ -149,6 +152,12 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
     with contextlib.suppress(RuntimeError):  # Nowhere to write, as in a read-only container.
         kernel.enable_caching()
     return kernel
+
+
+@numba.njit(inline="always", **_OPTIONS)
+def _slope(mirrored: np.ndarray, factors: Any, x: Any, start: int, own: int, dim: int) -> Any:
+    """The pair sum's gradient over x, for some lanes of a slot's factors. Its own field's start at `own`."""
+    return load(mirrored, start, WIDTH) - only(factors, own, own + dim) * x
 
 
 @numba.njit(inline="always", **_OPTIONS)

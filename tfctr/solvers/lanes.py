@@ -111,24 +111,30 @@ def total(_: Any, lanes: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start bringing `array[index]` into the cache. Any index is harmless."""
+    """Start bringing `array[index]` into the second-level cache. Any index is harmless."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(1), _INT(3), _INT(1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(2), _INT(1))
 
     return types.void(array, types.int64), build
 
 
 @intrinsic
-def copy(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
-    """`target[to:to + count] = source[start:start + count]`. A constant count makes it a few plain moves."""
+def swap(_: Any, array: Any, first: Any, second: Any, count: Any) -> Any:
+    """Exchange two runs of `count` numbers, which must be a constant."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        to, start = (_address(context, builder, signature, arguments[i : i + 2]) for i in (0, 2))
-        cgutils.raw_memcpy(builder, to, start, arguments[4], itemsize=4)
+        run = ir.VectorType(_FLOAT, max(count.literal_value, 1)).as_pointer()
+        starts = (_address(context, builder, signature, (arguments[0], start)) for start in arguments[1:3])
+        one, other = (builder.bitcast(address, run) for address in starts)
+        held = builder.load(one, align=4)
+        builder.store(builder.load(other, align=4), one, align=4)
+        builder.store(held, other, align=4)
 
-    return types.void(target, types.int64, target, types.int64, types.int64), build
+    return types.void(array, types.int64, types.int64, count), build
 
 
 @intrinsic
