@@ -83,11 +83,7 @@ def sides(work: Work, tune: bool, policies: list[str]) -> dict[str, Callable[[],
     given = {"dim": work.dim, "epochs": work.epochs, **parts}
     return {
         "DeepCTR": functools.partial(peer, "fit_deepctr", **given),
-        **{
-            f"{way} {policy}": functools.partial(ours, task, policy=policy, **given)
-            for policy in policies
-            for way, task in (("tfctr fit", "fit_deepfm"), ("tfctr Trainer", "fit_deepfm_by_trainer"))
-        },
+        **{f"tfctr {p}": functools.partial(ours, "fit_deepfm", policy=p, **given) for p in policies},
     }
 
 

@@ -1,10 +1,8 @@
 """tfctr's side of the benchmarks, one task a process: tasks.py TASK JSON_ARGUMENTS"""
 
-import sys
 import time
 from typing import Any
 
-import numpy as np
 from worker import BATCH_SIZE, HIDDEN_UNITS, load_rows, log_loss, run_task, time_keras_fit
 
 import tfctr
@@ -36,28 +34,6 @@ def fit_deepfm(dim: int, policy: str, train: str, **rest: Any) -> Figures:
     model = tfctr.DeepFM(load_rows(train)[0], dim, HIDDEN_UNITS, dtype=policy, seed=0)
     model.compile(tfctr.optimizers.SparseAdam(), "binary_crossentropy")
     return time_keras_fit(model, lambda ids: ids, train, **rest)
-
-
-def fit_deepfm_by_trainer(
-    dim: int, policy: str, train: str, validation: str, test: str, epochs: int
-) -> Figures:
-    """The same work as `fit_deepfm`, as `tfctr train` does it."""
-    from tfctr.pipeline.training.engines import GraphEngine
-
-    def chunk(path: str) -> dict[str, np.ndarray]:
-        return dict(zip(("ids", "labels"), load_rows(path)[1:], strict=True))
-
-    model = tfctr.DeepFM(load_rows(train)[0], dim, HIDDEN_UNITS, dtype=policy, seed=0)
-    engine, rows = GraphEngine(model, "binary", 0.001, BATCH_SIZE), chunk(train)
-    engine.learn([{key: array[:BATCH_SIZE] for key, array in rows.items()}])  # This traces the step.
-    random, seconds, losses = np.random.default_rng(0), 0.0, []
-    for _ in range(epochs):
-        start, order = time.perf_counter(), random.permutation(len(rows["ids"]))
-        parts = np.split(order, range(50 * BATCH_SIZE, len(order), 50 * BATCH_SIZE))
-        engine.learn({key: array.take(part, axis=0) for key, array in rows.items()} for part in parts)
-        seconds += time.perf_counter() - start
-        losses.append([engine.loss([chunk(path)]) for path in (validation, test)])
-    return {"seconds": seconds, "log_loss": min(losses)[1]}
 
 
 def ingest_by_library(data: str) -> Figures:
@@ -99,12 +75,10 @@ def train(data: str, **options: Any) -> Figures:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] != "fit_deepfm":  # Plain Keras keeps TensorFlow's own thread settings.
-        start_tensorflow()
+    start_tensorflow()
     run_task(
         fit_fused,
         fit_deepfm,
-        fit_deepfm_by_trainer,
         ingest_by_library,
         ingest_by_pipeline,
         count_values,

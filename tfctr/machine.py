@@ -30,15 +30,15 @@ def has_bfloat16() -> bool:
     return bool(features.get("avx512bf16") or features.get("amx-bf16"))
 
 
-def start_tensorflow(threads: int | None = None) -> None:
+def start_tensorflow(threads: int | None = None, bulk: bool = False) -> None:
     """Import TensorFlow and find its devices. What it prints meanwhile is shown only if that fails."""
     if "tensorflow" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Real errors arrive as exceptions.
-    # Running two ops side by side is faster than splitting every op among all the cores.
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max((threads or available_cpus()) // 2, 1)))
     if threads:
-        os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
+        os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
+    elif bulk:  # Slices are scored side by side, which beats splitting each op among all the cores.
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(available_cpus() // 2, 1)))
     sys.stderr.flush()
     standard_error = os.dup(2)
     with tempfile.TemporaryFile() as noise:

@@ -31,7 +31,7 @@ def write_predictions(
         source, read_schema(model), labels=False, keep=keep, skip_bad_rows=skip_bad_rows, serving=True
     )
     rows.check_output(output)
-    start_tensorflow()
+    start_tensorflow(bulk=True)
     from tfctr.serving.predictor import load
 
     predictor = load(model)
@@ -59,7 +59,7 @@ def write_predictions(
 def evaluate_export(model: PathLike, source: Any, skip_bad_rows: bool = False) -> dict[str, float]:
     schema = scoring_schema(source, read_schema(model), skip_bad_rows)
     rows = data.read(source, schema, labels=True, skip_bad_rows=skip_bad_rows, serving=True)
-    start_tensorflow()
+    start_tensorflow(bulk=True)
     from tfctr.pipeline import scoring
     from tfctr.pipeline.negatives import Catalogue
     from tfctr.preprocessing.datasets import encode_chunk
