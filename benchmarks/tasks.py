@@ -70,8 +70,8 @@ def table_size(model: str) -> Figures:
     return {"table_rows": tfctr.load(model).model.layout.num_rows}
 
 
-def train(data: str, **options: Any) -> Figures:
-    return tfctr.train(data, output="model", **options).metrics
+def train(data: str, output: str = "model", **options: Any) -> Figures:
+    return tfctr.train(data, output=output, **options).metrics
 
 
 if __name__ == "__main__":
