@@ -19,7 +19,7 @@ from tfctr.data.ahead import run_ahead
 from tfctr.data.formats.libsvm import LibsvmTable
 from tfctr.data.names import match_names, no_such_column, shorten
 from tfctr.data.sources import Opened, name_of, open_tables
-from tfctr.data.table import Chunk, Parse, Table, plain
+from tfctr.data.table import Parse, RawRows, Table, plain
 from tfctr.data.values import lists
 from tfctr.data.values.faults import BadValues, once_a_value
 from tfctr.data.values.ids import to_categories
@@ -175,11 +175,11 @@ class Rows(Opened):
     def _batches(self) -> Iterator[pa.RecordBatch]:
         tally = _Tally(self._skip_bad_rows)
         current, converters, weighs = None, [], WEIGHT not in self.columns
-        for table, found, chunk in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
+        for table, found, raw in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
             if table is not current:
                 current = table
                 converters = [(o.name, found[o.column], o.converter(table)) for o in self._outputs]
-            if batch := _convert(chunk, converters, tally):
+            if batch := _convert(raw, converters, tally):
                 tally.rows += len(batch)
                 weighs = weighs or bool(batch[WEIGHT].to_numpy().any())
                 yield batch
@@ -194,8 +194,8 @@ class Rows(Opened):
                 f'{self.name}, column "{self.schema.weight}": every weight is 0, so no row counts.'
             )
 
-    def _parts(self) -> Iterator[Callable[[], tuple[Table, dict[str, str], Chunk]]]:
-        def parse(table: Table, found: dict[str, str], part: Parse) -> tuple[Table, dict[str, str], Chunk]:
+    def _parts(self) -> Iterator[Callable[[], tuple[Table, dict[str, str], RawRows]]]:
+        def parse(table: Table, found: dict[str, str], part: Parse) -> tuple[Table, dict[str, str], RawRows]:
             return table, found, part()
 
         for table, found in self._tables:
@@ -229,12 +229,12 @@ class _Tally:
 
 
 def _convert(
-    chunk: Chunk, converters: Sequence[tuple[str, str, Convert]], tally: _Tally
+    raw: RawRows, converters: Sequence[tuple[str, str, Convert]], tally: _Tally
 ) -> pa.RecordBatch | None:
-    tally.empty += chunk.empty
-    if chunk.malformed:
-        tally.bad(len(chunk.malformed), lambda: chunk.malformed[0])
-    columns = chunk.columns
+    tally.empty += raw.empty
+    if raw.malformed:
+        tally.bad(len(raw.malformed), lambda: raw.malformed[0])
+    columns = raw.columns
     rows = np.arange(len(next(iter(columns.values()))))
     while len(rows):
         converted = {}
@@ -244,17 +244,15 @@ def _convert(
             return pa.record_batch(converted)
         except BadValues as bad:
             row = int(rows[bad.rows.argmax()])
-            tally.bad(
-                int(bad.rows.sum()), functools.partial(_explain, bad, chunk, row, column), bad.skippable
-            )
+            tally.bad(int(bad.rows.sum()), functools.partial(_explain, bad, raw, row, column), bad.skippable)
             rows = rows[~bad.rows]
             columns = {name: plain(array.filter(~bad.rows)) for name, array in columns.items()}
     return None
 
 
-def _explain(bad: BadValues, chunk: Chunk, row: int, column: str) -> str:
+def _explain(bad: BadValues, raw: RawRows, row: int, column: str) -> str:
     value = "an empty value" if bad.value in (None, "") else f'"{shorten(bad.value)}"'
-    return f'{chunk.locate(row)}, column "{column}": {value} {bad.cause}.\n{bad.fix}'
+    return f'{raw.locate(row)}, column "{column}": {value} {bad.cause}.\n{bad.fix}'
 
 
 def _own_schema(source: Any) -> Schema:

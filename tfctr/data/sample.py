@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tfctr.data.formats.memory import to_arrow
 from tfctr.data.names import match_names
-from tfctr.data.table import Chunk, Table, plain
+from tfctr.data.table import RawRows, Table, plain
 from tfctr.errors import InputError
 
 SAMPLE_ROWS = 65_000
@@ -35,12 +35,12 @@ def draw_sample(tables: Sequence[Table], names: Sequence[str], skip_bad_rows: bo
             whole = False
             break
         found, taken = match_names(names, table.all_columns), 0
-        with contextlib.closing(_chunks(table, list(found.values()), skip_bad_rows)) as chunks:
-            for chunk in chunks:
-                length = len(chunk.columns[found[names[0]]])
+        with contextlib.closing(_parsed(table, list(found.values()), skip_bad_rows)) as parsed:
+            for raw in parsed:
+                length = len(raw.columns[found[names[0]]])
                 count = min(length, quota - taken)
                 for name, column in found.items():
-                    pieces[name].append(plain(chunk.columns[column].slice(0, count)))
+                    pieces[name].append(plain(raw.columns[column].slice(0, count)))
                     size += pieces[name][-1].nbytes
                 taken += count
                 if count < length or taken == quota or size >= _SAMPLE_BYTES:
@@ -52,12 +52,12 @@ def draw_sample(tables: Sequence[Table], names: Sequence[str], skip_bad_rows: bo
     return Sample({name: _joined(arrays) for name, arrays in pieces.items()}, whole)
 
 
-def _chunks(table: Table, columns: Sequence[str], skip_bad_rows: bool) -> Generator[Chunk, None, None]:
+def _parsed(table: Table, columns: Sequence[str], skip_bad_rows: bool) -> Generator[RawRows, None, None]:
     for part in table.parts_with_partitions(columns):
-        chunk = part()
-        if chunk.malformed and not skip_bad_rows:
-            raise InputError(chunk.malformed[0])
-        yield chunk
+        raw = part()
+        if raw.malformed and not skip_bad_rows:
+            raise InputError(raw.malformed[0])
+        yield raw
 
 
 def _spread(tables: Sequence[Table]) -> list[Table]:

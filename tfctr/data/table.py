@@ -17,7 +17,7 @@ MAX_COLUMNS = 10_000
 
 
 @dataclass
-class Chunk:
+class RawRows:
     """Consecutive rows, as the source holds them. A dictionary column has no nulls and no unused values."""
 
     columns: dict[str, pa.Array]
@@ -26,7 +26,7 @@ class Chunk:
     empty: int = 0  # Lines that held only separators, or the header again.
 
 
-Parse = Callable[[], Chunk]
+Parse = Callable[[], RawRows]
 
 
 class Table:
@@ -58,11 +58,11 @@ class Table:
         constants = {name: value for name, value in self.partitions.items() if name in columns}
         stored = [name for name in dict.fromkeys(columns) if name not in constants] or [self.columns[0]]
 
-        def parse(part: Parse) -> Chunk:
-            chunk = part()
+        def parse(part: Parse) -> RawRows:
+            raw = part()
             for name, value in constants.items():
-                chunk.columns[name] = pa.repeat(value, len(chunk.columns[stored[0]])).dictionary_encode()
-            return chunk
+                raw.columns[name] = pa.repeat(value, len(raw.columns[stored[0]])).dictionary_encode()
+            return raw
 
         return (functools.partial(parse, part) for part in self.parts(stored))
 
@@ -72,7 +72,7 @@ def rows_per_batch(row_bytes: float) -> int:
 
 
 def numbered(name: str, unit: str, start: int) -> Callable[[int], str]:
-    """`Chunk.locate` for a source whose rows are simply counted."""
+    """`RawRows.locate` for a source whose rows are simply counted."""
     return lambda row: f"{name}, {unit} {start + row + 1:,}"
 
 
@@ -91,5 +91,5 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.cast(pa.binary()) if pa.types.is_binary_view(column.type) else column
 
 
-def chunk_of(table: pa.Table | pa.RecordBatch, locate: Callable[[int], str]) -> Chunk:
-    return Chunk(dict(zip(table.column_names, map(plain, table.columns), strict=True)), locate)
+def raw_rows(table: pa.Table | pa.RecordBatch, locate: Callable[[int], str]) -> RawRows:
+    return RawRows(dict(zip(table.column_names, map(plain, table.columns), strict=True)), locate)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfctr.data.formats.memory import to_arrow
-from tfctr.data.table import Parse, Table, chunk_of, numbered, rows_per_batch
+from tfctr.data.table import Parse, Table, numbered, raw_rows, rows_per_batch
 from tfctr.errors import InputError
 
 _GATHER_ROWS = 2048
@@ -31,7 +31,7 @@ class DatasetTable(Table):
     def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
         start = 0
         for table in _regroup(map(tensors_to_arrow, self._batches(columns))):
-            yield functools.partial(chunk_of, table.select(columns), numbered(self.name, "row", start))
+            yield functools.partial(raw_rows, table.select(columns), numbered(self.name, "row", start))
             start += len(table)
 
     def _batches(self, columns: Sequence[str]) -> tf.data.Dataset:

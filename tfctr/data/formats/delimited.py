@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from tfctr.data.formats.header import find_header, split_records
 from tfctr.data.formats.lines import Block, block_bytes, read_blocks
-from tfctr.data.table import Chunk, Parse, Table
+from tfctr.data.table import Parse, RawRows, Table
 from tfctr.errors import InputError
 from tfctr.schema import Schema
 
@@ -57,15 +57,15 @@ class DelimitedTable(Table):
             end = data.rfind(b"\n", 0, closed.end()) + 1
         return end
 
-    def _parse(self, block: Block, columns: Sequence[str]) -> Chunk:
+    def _parse(self, block: Block, columns: Sequence[str]) -> RawRows:
         positions = [self.columns.index(name) for name in columns]
         arrays = self._parse_regular(block, positions)
         if arrays is not None:
             found = dict(zip(columns, arrays, strict=True))
-            return Chunk(found, lambda row: block.where(self._parse_lines(block)[1][row]))
+            return RawRows(found, lambda row: block.where(self._parse_lines(block)[1][row]))
         rows, lines, malformed, empty = self._parse_lines(block)
         arrays = [pa.array([cells[i] for cells in rows], pa.string()).dictionary_encode() for i in positions]
-        return Chunk(
+        return RawRows(
             dict(zip(columns, arrays, strict=True)), lambda row: block.where(lines[row]), malformed, empty
         )
 

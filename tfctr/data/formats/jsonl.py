@@ -15,7 +15,7 @@ import pyarrow.json
 from tfctr.data.formats.lines import Block, block_bytes, read_blocks
 from tfctr.data.formats.memory import to_arrow
 from tfctr.data.names import match_names
-from tfctr.data.table import Chunk, Parse, Table, chunk_of, plain
+from tfctr.data.table import Parse, RawRows, Table, plain, raw_rows
 from tfctr.errors import InputError
 
 _SCAN_BYTES = 2**20
@@ -57,7 +57,7 @@ class JsonLinesTable(Table):
         self.columns = list(self._types)
 
 
-def _parse(block: Block, schema: pa.Schema) -> Chunk:
+def _parse(block: Block, schema: pa.Schema) -> RawRows:
     """Arrow parses a block whose values have the types seen at the top of the file, and Python any other."""
     try:
         table = pyarrow.json.read_json(
@@ -67,12 +67,12 @@ def _parse(block: Block, schema: pa.Schema) -> Chunk:
         )
         table.validate(full=True)
         if len(table) == block.data.count(b"\n") == block.data.count(b"}\n") and not _has_objects(schema):
-            return chunk_of(table, block.where)
+            return raw_rows(table, block.where)
     except pa.ArrowException:
         pass
     rows, lines, malformed = _parse_lines(block)
     columns = {name: plain(to_arrow([row.get(name) for row in rows])) for name in schema.names}
-    return Chunk(columns, lambda row: block.where(lines[row]), malformed)
+    return RawRows(columns, lambda row: block.where(lines[row]), malformed)
 
 
 def _has_objects(schema: pa.Schema) -> bool:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfctr.data.formats.lines import Block, block_bytes, read_blocks
-from tfctr.data.table import Chunk, Parse, Table
+from tfctr.data.table import Parse, RawRows, Table
 from tfctr.schema import Schema, SparseRow
 
 QID = "qid"
@@ -64,7 +64,7 @@ class LibsvmTable(Table):
         for block in read_blocks(self._file, self._block_bytes):
             yield functools.partial(self._parse, block, columns)
 
-    def _parse(self, block: Block, columns: Sequence[str]) -> Chunk:
+    def _parse(self, block: Block, columns: Sequence[str]) -> RawRows:
         if not block.data.isascii():
             block.text()  # Refuses what is not UTF-8.
         ends = np.flatnonzero(np.frombuffer(block.data, np.uint8) == ord("\n"))
@@ -87,7 +87,7 @@ class LibsvmTable(Table):
                 pc.if_else(has_qid, after, rest),
             )
         found = {self._label: label.dictionary_encode(), QID: qid, self._features: rest}
-        return Chunk({name: found[name] for name in columns}, lambda row: block.where(int(numbers[row])))
+        return RawRows({name: found[name] for name in columns}, lambda row: block.where(int(numbers[row])))
 
 
 def _split_first(lines: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfctr.data.table import Parse, Table, chunk_of, numbered, rows_per_batch
+from tfctr.data.table import Parse, Table, numbered, raw_rows, rows_per_batch
 from tfctr.errors import InputError
 
 
@@ -30,7 +30,7 @@ class MemoryTable(Table):
         table = pa.table(arrays)
         step = rows_per_batch(table.nbytes / max(len(table), 1))
         for start in range(0, len(table), step):
-            yield functools.partial(chunk_of, table.slice(start, step), numbered(self.name, "row", start))
+            yield functools.partial(raw_rows, table.slice(start, step), numbered(self.name, "row", start))
 
 
 def open_in_memory(source: Any) -> MemoryTable | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfctr.data.table import Parse, Table, chunk_of, numbered, rows_per_batch
+from tfctr.data.table import Parse, Table, numbered, raw_rows, rows_per_batch
 from tfctr.errors import InputError
 
 
@@ -24,7 +24,7 @@ class ParquetTable(Table):
         with self._open() as file:
             start = 0
             for batch in file.iter_batches(_batch_rows(file.metadata), columns=columns, use_threads=False):
-                yield functools.partial(chunk_of, batch.select(columns), numbered(self.name, "row", start))
+                yield functools.partial(raw_rows, batch.select(columns), numbered(self.name, "row", start))
                 start += len(batch)
 
     @contextlib.contextmanager

@@ -16,7 +16,7 @@ from tfctr.data.formats.dataset import tensors_to_arrow
 from tfctr.data.formats.lines import MAX_LINE_BYTES, compression_of, open_bytes
 from tfctr.data.formats.memory import to_arrow
 from tfctr.data.names import match_names
-from tfctr.data.table import Chunk, Parse, Table, chunk_of, numbered, plain, rows_per_batch
+from tfctr.data.table import Parse, RawRows, Table, numbered, plain, raw_rows, rows_per_batch
 from tfctr.errors import InputError
 
 _HEAD_RECORDS = 1000
@@ -76,11 +76,11 @@ class TFRecordTable(Table):
                 f"{self.name} is cut off or damaged after record {start:,}. Copy it again."
             ) from None
 
-    def _parse(self, records: Sequence[bytes], start: int, columns: Sequence[str]) -> Chunk:
+    def _parse(self, records: Sequence[bytes], start: int, columns: Sequence[str]) -> RawRows:
         locate = numbered(self.name, "record", start)
         spec = {name: tf.io.RaggedFeature(_DTYPES[self._kinds.get(name)]) for name in columns}
         try:
-            return chunk_of(tensors_to_arrow(tf.io.parse_example(records, spec)), locate)
+            return raw_rows(tensors_to_arrow(tf.io.parse_example(records, spec)), locate)
         except tf.errors.InvalidArgumentError:  # A feature changes type, or a record is no tf.Example.
             examples = list(map(_decode, records))
         good = [i for i, example in enumerate(examples) if example is not None]
@@ -88,7 +88,7 @@ class TFRecordTable(Table):
             f"{locate(i)} is not a tf.Example." for i, example in enumerate(examples) if example is None
         ]
         found = {name: _column([examples[i] for i in good], name) for name in columns}
-        return Chunk(found, lambda row: locate(good[row]), malformed)
+        return RawRows(found, lambda row: locate(good[row]), malformed)
 
 
 def _decode(record: bytes) -> tf.train.Example | None:
