@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import tomllib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any, ClassVar
 
-import tomli_w
-
 from tfctr.errors import InputError, check_format_version
+from tfctr.toml_files import read_toml, write_toml
 
 FORMAT_VERSION = 1
 ROLES = ("label", "weight", "group", "time")  # the columns that steer training
@@ -243,7 +240,7 @@ class Schema:
         return _build(cls, {**options, "features": features}, "The schema")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(tomli_w.dumps(self.get_config()), encoding="utf-8")
+        write_toml(path, self.get_config())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Schema:
@@ -252,15 +249,6 @@ class Schema:
             return cls.from_config(config)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-
-
-def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
-    try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not a TOML file: {error}.") from None
 
 
 def _changed_options(described: Feature | Schema) -> dict[str, Any]:

@@ -11,10 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
 from tfctr.errors import InputError, check_format_version
-from tfctr.schema import NUMERIC_ENCODINGS, TASKS, Schema, read_toml
+from tfctr.schema import NUMERIC_ENCODINGS, TASKS, Schema
+from tfctr.toml_files import read_toml, write_toml
 
 FORMAT_VERSION = 1
 MODELS = ("deepfm", "fm", "ffm", "linear", "poly2")
@@ -216,7 +215,7 @@ class Settings:
     def save(self, path: str | os.PathLike[str]) -> None:
         defaults = Settings().get_config()
         changed = {name: value for name, value in self.get_config().items() if value != defaults.get(name)}
-        Path(path).write_text(tomli_w.dumps({"format_version": FORMAT_VERSION, **changed}), encoding="utf-8")
+        write_toml(path, {"format_version": FORMAT_VERSION, **changed})
 
     @property
     def work_folder(self) -> Path:

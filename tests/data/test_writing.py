@@ -94,16 +94,3 @@ def test_a_failure_leaves_the_earlier_file_as_it_was(name, tmp_path):
     with pytest.raises(InputError, match="A bad row"):
         write_table(batches(), tmp_path / name)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "earlier"}
-
-
-def test_a_replaced_file_keeps_its_permissions_and_links(tmp_path):
-    (tmp_path / "private.csv").touch(0o600)
-    (tmp_path / "link.csv").symlink_to("private.csv")
-    write_table([pa.record_batch({"a": [1]})], tmp_path / "link.csv")
-    assert (tmp_path / "private.csv").read_text() == "a\n1\n"
-    assert (tmp_path / "private.csv").stat().st_mode & 0o777 == 0o600
-
-
-def test_a_folder_is_no_output(tmp_path):
-    with pytest.raises(InputError, match=r"cannot be written: .*directory"):
-        write_table([pa.record_batch({"a": [1]})], tmp_path)

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from tfctr.data.presets import AVAZU, CRITEO
+from tfctr.whole_files import replacing
 
 _CHUNK_ROWS = 65_536
 _RANK = 2
@@ -28,27 +29,8 @@ _CRITEO_MISSING_IDS = {2: 0.03, 3: 0.03, 5: 0.12, 11: 0.03, 15: 0.03, 18: 0.44, 
 _CRITEO_MISSING_COUNTS = (0.45, 0, 0.21, 0.22, 0.03, 0.22, 0.04, 0, 0.04, 0.45, 0.04, 0.77, 0.22)
 _CRITEO_COUNT_SCALES = (0.7, 2, 2, 1.5, 7, 3.5, 1.5, 2, 3.5, 0.3, 0.8, 0.4, 1.5)
 _AVAZU_SIZES = (
-    7,
-    7,
-    4000,
-    6000,
-    26,
-    7000,
-    500,
-    36,
-    300_000,
-    900_000,
-    8000,
-    5,
-    4,
-    2500,
-    8,
-    9,
-    430,
-    4,
-    68,
-    170,
-    60,
+    *(7, 7, 4000, 6000, 26, 7000, 500, 36, 300_000, 900_000, 8000),
+    *(5, 4, 2500, 8, 9, 430, 4, 68, 170, 60),
 )
 _HEX_PAIRS = np.frombuffer(bytes(range(256)).hex().encode(), np.uint16)
 
@@ -179,7 +161,7 @@ def _write(
     options = pyarrow.csv.WriteOptions(
         include_header=False, delimiter="," if header else "\t", quoting_style="none"
     )
-    with pa.output_stream(os.fspath(path)) as stream:
+    with replacing(path, durable=False) as partial, pa.output_stream(partial) as stream:
         if header:
             stream.write(f"{','.join(names)}\n".encode())
         for chunk in _chunks(rows, seed):

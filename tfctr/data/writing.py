@@ -10,7 +10,6 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -19,7 +18,7 @@ import pyarrow.parquet as pq
 
 from tfctr.data.table import plain
 from tfctr.data.values.ids import to_text
-from tfctr.errors import InputError
+from tfctr.whole_files import replacing
 
 _FORMULA = r"^[=+\-@\t\r\n]"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -36,27 +35,8 @@ def write_table(batches: Iterable[pa.RecordBatch], path: str | os.PathLike[str] 
         sys.stdout.flush()
         _write_csv(batches, sys.stdout.buffer)
         return
-    path = Path(path)
-    # A pipe or a device cannot be replaced, and a link should not be.
-    in_place, target = path.exists() and not path.is_file(), path.resolve()
-    partial = path if in_place else target.with_name(f".{os.getpid()}-{path.name}")
-    try:
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        sink = pa.output_stream(partial, compression="detect")
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {os.strerror(error.errno) if error.errno else error}."
-        ) from None
-    try:
-        with sink:
-            if path.is_file():
-                shutil.copymode(path, partial)
-            (_write_parquet if path.suffix.lower() == ".parquet" else _write_csv)(batches, sink)
-        if not in_place:
-            partial.replace(target)
-    finally:
-        if not in_place:
-            partial.unlink(missing_ok=True)
+    with replacing(path) as partial, pa.output_stream(partial, compression="detect") as sink:
+        (_write_parquet if partial.suffix.lower() == ".parquet" else _write_csv)(batches, sink)
 
 
 def _write_parquet(batches: Iterator[pa.RecordBatch], sink: Any) -> None:
