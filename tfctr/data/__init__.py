@@ -4,7 +4,8 @@ import importlib
 from typing import Any
 
 from tfctr.data import presets, synthetic
-from tfctr.data.rows import GROUP, LABEL, TIME, WEIGHT, Rows, kept, read
+from tfctr.data.outputs import GROUP, LABEL, TIME, WEIGHT, kept
+from tfctr.data.rows import Rows, read
 from tfctr.data.sparse import from_sparse
 
 __all__ = ["GROUP", "LABEL", "TIME", "WEIGHT", "Rows", "from_sparse", "kept", "presets", "read", "synthetic"]
@@ -13,6 +14,4 @@ __all__ = ["GROUP", "LABEL", "TIME", "WEIGHT", "Rows", "from_sparse", "kept", "p
 def __getattr__(name: str) -> Any:
     if name in ("from_tfds", "CriteoDisplayAds"):
         return getattr(importlib.import_module("tfctr.data.tfds"), name)
-    if name == "database":
-        return importlib.import_module("tfctr.data.database")
     raise AttributeError(f"module 'tfctr.data' has no attribute {name!r}")

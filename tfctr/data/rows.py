@@ -5,43 +5,28 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from tfctr.data.ahead import run_ahead
+from tfctr.data.bad_rows import Tally, convert_rows
 from tfctr.data.formats.libsvm import LibsvmTable
-from tfctr.data.names import match_names, no_such_column, shorten
+from tfctr.data.names import match_names, no_such_column
+from tfctr.data.outputs import WEIGHT, Output, outputs_of
 from tfctr.data.sources import Opened, name_of, open_tables
-from tfctr.data.table import Parse, RawRows, Table, plain
-from tfctr.data.values import lists
-from tfctr.data.values.faults import BadValues, once_a_value
-from tfctr.data.values.ids import to_categories
-from tfctr.data.values.numbers import LabelReader, NumberReader, WeightReader
-from tfctr.data.values.times import TimeReader
+from tfctr.data.table import Parse, RawRows, Table
 from tfctr.errors import InputError
-from tfctr.schema import Feature, MultiValued, Numeric, Schema, SparseRow, Timestamp, Vector
+from tfctr.schema import Schema
 
-LABEL, WEIGHT, GROUP, TIME = "__label__", "__weight__", "__group__", "__time__"
 _MAX_THREADS = 4
-
-logger = logging.getLogger("tfctr")
-Convert = Callable[[pa.Array], pa.Array]
 
 
 class AbsentColumnError(InputError):
     """The data lacks a column of the schema."""
-
-
-def kept(name: str) -> str:
-    """The name, in a batch, of a column passed through by `keep`."""
-    return f"__kept__{name}"
 
 
 def read(
@@ -77,17 +62,9 @@ def read(
         )
     if labels and schema.label is None and schema.task != "ranking":
         raise InputError("The schema names no label. Pass --label, or set label in the schema file.")
-    outputs = _outputs(schema, labels, [keep] if isinstance(keep, str) else keep, serving)
+    outputs = outputs_of(schema, labels, [keep] if isinstance(keep, str) else keep, serving)
     expected = list(dict.fromkeys(output.column for output in outputs if output.required))
     return Rows(source, open_tables(source, schema, expected), schema, outputs, bool(labels), skip_bad_rows)
-
-
-@dataclass(frozen=True)
-class _Output:
-    name: str
-    column: str
-    converter: Callable[[Table], Convert]  # Each file gets its own, which may learn that file's spellings.
-    required: bool = True
 
 
 class Rows(Opened):
@@ -98,7 +75,7 @@ class Rows(Opened):
         source: Any,
         tables: Sequence[Table],
         schema: Schema,
-        outputs: Sequence[_Output],
+        outputs: Sequence[Output],
         needs_rows: bool,
         skip_bad_rows: bool,
     ) -> None:
@@ -173,13 +150,13 @@ class Rows(Opened):
         )
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        tally = _Tally(self._skip_bad_rows)
+        tally = Tally(self._skip_bad_rows)
         current, converters, weighs = None, [], WEIGHT not in self.columns
         for table, found, raw in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
             if table is not current:
                 current = table
                 converters = [(o.name, found[o.column], o.converter(table)) for o in self._outputs]
-            if batch := _convert(raw, converters, tally):
+            if batch := convert_rows(raw, converters, tally):
                 tally.rows += len(batch)
                 weighs = weighs or bool(batch[WEIGHT].to_numpy().any())
                 yield batch
@@ -203,97 +180,8 @@ class Rows(Opened):
                 yield functools.partial(parse, table, found, part)
 
 
-@dataclass
-class _Tally:
-    skip_bad_rows: bool
-    rows: int = 0
-    skipped: int = 0
-    empty: int = 0
-    first: str = ""
-
-    def bad(self, count: int, message: Callable[[], str], skippable: bool = True) -> None:
-        if not (self.skip_bad_rows and skippable):
-            raise InputError(message()) from None
-        self.first = self.first or "The first bad row: " + message().partition("\n")[0]
-        self.skipped += count
-
-    def report(self, name: str) -> None:
-        if self.skipped:
-            logger.warning(
-                f"{name}: skipped {self.skipped:,} bad row{'s' * (self.skipped > 1)}. {self.first}"
-            )
-        if self.empty:
-            logger.warning(
-                f"{name}: passed over {self.empty:,} line(s) with only separators, or the header again."
-            )
-
-
-def _convert(
-    raw: RawRows, converters: Sequence[tuple[str, str, Convert]], tally: _Tally
-) -> pa.RecordBatch | None:
-    tally.empty += raw.empty
-    if raw.malformed:
-        tally.bad(len(raw.malformed), lambda: raw.malformed[0])
-    columns = raw.columns
-    rows = np.arange(len(next(iter(columns.values()))))
-    while len(rows):
-        converted = {}
-        try:
-            for name, column, convert in converters:
-                converted[name] = convert(columns[column])
-            return pa.record_batch(converted)
-        except BadValues as bad:
-            row = int(rows[bad.rows.argmax()])
-            tally.bad(int(bad.rows.sum()), functools.partial(_explain, bad, raw, row, column), bad.skippable)
-            rows = rows[~bad.rows]
-            columns = {name: plain(array.filter(~bad.rows)) for name, array in columns.items()}
-    return None
-
-
-def _explain(bad: BadValues, raw: RawRows, row: int, column: str) -> str:
-    value = "an empty value" if bad.value in (None, "") else f'"{shorten(bad.value)}"'
-    return f'{raw.locate(row)}, column "{column}": {value} {bad.cause}.\n{bad.fix}'
-
-
 def _own_schema(source: Any) -> Schema:
     table = open_tables(source)[0]
     if not isinstance(table, LibsvmTable):
         raise InputError(f"{table.name} needs a schema. Only libffm and libsvm files are read without one.")
     return table.schema()
-
-
-def _outputs(schema: Schema, labels: bool | None, keep: Sequence[str], serving: bool) -> list[_Output]:
-    features = schema.served_features if serving else schema.features
-    if taken := [f.name for f in features if f.name in (LABEL, WEIGHT, GROUP, TIME)]:
-        raise InputError(f'A feature cannot be named "{taken[0]}". Rename the column, or ignore it.')
-    outputs = [_Output(f.name, f.name, functools.partial(_converter, f)) for f in features]
-    formats = {f.name: f.format for f in schema.features if isinstance(f, Timestamp)}
-    roles: list[tuple[str, str | None, Callable[[Table], Convert]]] = [
-        (LABEL, schema.label, lambda _: _distinct(LabelReader(schema.task))),
-        (WEIGHT, schema.weight, lambda _: _distinct(WeightReader())),
-        (GROUP, schema.group, lambda _: to_categories),
-        (TIME, schema.time, lambda _: _distinct(TimeReader(formats.get(schema.time or ""), required=True))),
-    ]
-    if labels is not False:
-        outputs += [_Output(name, column, make, bool(labels)) for name, column, make in roles if column]
-    return outputs + [_Output(kept(name), name, lambda _: plain) for name in dict.fromkeys(keep)]
-
-
-def _converter(feature: Feature, table: Table) -> Convert:
-    match feature:
-        case Numeric():
-            fix = f"Fix the value, or pass --categorical {feature.name}."
-            return _distinct(NumberReader(fix, points_may_group=table.points_may_group))
-        case Timestamp():
-            return _distinct(TimeReader(feature.format))
-        case MultiValued():
-            return _distinct(functools.partial(lists.to_joined, feature))
-        case Vector():
-            return _distinct(functools.partial(lists.to_vectors, feature))
-        case SparseRow():
-            return _distinct(functools.partial(lists.to_sparse_row, feature))
-    return to_categories
-
-
-def _distinct(convert: Convert) -> Convert:
-    return functools.partial(once_a_value, convert)

@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
+from tfctr.data import LABEL, read
 from tfctr.data.presets import CRITEO
-from tfctr.data.rows import LABEL, read
 from tfctr.errors import InputError
 from tfctr.schema import Numeric
 

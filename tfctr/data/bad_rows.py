@@ -1,0 +1,72 @@
+"""Converting raw rows into a batch, and stopping at or skipping those that are bad."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tfctr.data.names import shorten
+from tfctr.data.outputs import Convert
+from tfctr.data.table import RawRows, plain
+from tfctr.data.values.faults import BadValues
+from tfctr.errors import InputError
+from tfctr.terminal import logger
+
+
+@dataclass
+class Tally:
+    """What one pass over a source has met."""
+
+    skip_bad_rows: bool
+    rows: int = 0
+    skipped: int = 0
+    empty: int = 0
+    first: str = ""
+
+    def bad(self, count: int, message: Callable[[], str], skippable: bool = True) -> None:
+        if not (self.skip_bad_rows and skippable):
+            raise InputError(message()) from None
+        self.first = self.first or "The first bad row: " + message().partition("\n")[0]
+        self.skipped += count
+
+    def report(self, name: str) -> None:
+        if self.skipped:
+            logger.warning(
+                f"{name}: skipped {self.skipped:,} bad row{'s' * (self.skipped > 1)}. {self.first}"
+            )
+        if self.empty:
+            logger.warning(
+                f"{name}: passed over {self.empty:,} line(s) with only separators, or the header again."
+            )
+
+
+def convert_rows(
+    raw: RawRows, converters: Sequence[tuple[str, str, Convert]], tally: Tally
+) -> pa.RecordBatch | None:
+    """The good rows, or None if there is none. Each converter is (output name, raw column, function)."""
+    tally.empty += raw.empty
+    if raw.malformed:
+        tally.bad(len(raw.malformed), lambda: raw.malformed[0])
+    columns = raw.columns
+    rows = np.arange(len(next(iter(columns.values()))))
+    while len(rows):
+        converted = {}
+        try:
+            for name, column, convert in converters:
+                converted[name] = convert(columns[column])
+            return pa.record_batch(converted)
+        except BadValues as bad:
+            row = int(rows[bad.rows.argmax()])
+            tally.bad(int(bad.rows.sum()), functools.partial(_explain, bad, raw, row, column), bad.skippable)
+            rows = rows[~bad.rows]
+            columns = {name: plain(array.filter(~bad.rows)) for name, array in columns.items()}
+    return None
+
+
+def _explain(bad: BadValues, raw: RawRows, row: int, column: str) -> str:
+    value = "an empty value" if bad.value in (None, "") else f'"{shorten(bad.value)}"'
+    return f'{raw.locate(row)}, column "{column}": {value} {bad.cause}.\n{bad.fix}'
