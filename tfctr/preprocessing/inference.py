@@ -17,7 +17,10 @@ from tfctr.data.sample import draw_sample
 from tfctr.data.sources import name_of, open_tables
 from tfctr.data.table import Table
 from tfctr.errors import InputError
-from tfctr.preprocessing.column_kinds import Choice, Profile, as_multi_valued, as_time, choose_feature
+from tfctr.preprocessing.column_kinds.choice import choose_feature
+from tfctr.preprocessing.column_kinds.lists import as_multi_valued
+from tfctr.preprocessing.column_kinds.profile import Choice, Profile
+from tfctr.preprocessing.column_kinds.times import as_time
 from tfctr.preprocessing.column_names import names_a_row
 from tfctr.schema import ROLES, Categorical, Numeric, Schema
 

@@ -1,0 +1,81 @@
+"""What the rules know of a column."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfctr.data.table import plain
+from tfctr.data.values.faults import BadValues, list_lengths
+from tfctr.data.values.ids import is_list, single, to_text
+from tfctr.data.values.numbers import NumberReader, in_seconds, matches, without_missing
+from tfctr.preprocessing import column_names as names
+from tfctr.schema import Feature
+
+Choice = tuple[Feature | None, str]  # The feature, or None to leave the column out; and why.
+
+MOSTLY = 0.8  # Past this share, the other values are faults to report, and no reason to retype a column.
+JUDGED_LISTS = 2000
+
+
+class Profile:
+    """A sampled column: its distinct values, without the missing one, and how often each occurs."""
+
+    def __init__(self, name: str, column: pa.Array, whole: bool) -> None:
+        self.name, self.whole, self.hint = name, whole, names.hint_in(name)
+        self.rows = len(column)
+        self.maps = pa.types.is_map(column.type) or pa.types.is_struct(column.type)
+        self.lists: pa.Array | None = None
+        # tf.Example wraps every value in a list.
+        if (
+            is_list(column.type)
+            and list_lengths(column).max() <= 1
+            and not pa.types.is_nested(column.type.value_type)
+        ):
+            column = single(column)
+        self.type, column = column.type, in_seconds(column)
+        if pa.types.is_nested(column.type):
+            present = column.filter(list_lengths(column) > 0) if is_list(column.type) else column.drop_null()
+            self.lists = present.slice(0, JUDGED_LISTS)
+            self.missing, column = (
+                1 - len(present) / self.rows,
+                pa.array(map(str, self.lists.to_pylist()), pa.string()),
+            )
+        if pa.types.is_string(column.type):
+            column = to_text(column)  # Padding makes no second value.
+        counted = pc.value_counts(column.cast(pa.float64()) if pa.types.is_floating(column.type) else column)
+        values = plain(counted.field("values"))
+        text = (
+            values.cast(pa.string()).fill_null("nan")
+            if pa.types.is_floating(values.type)
+            else to_text(values)
+        )
+        there = pc.not_equal(text, "nan" if pa.types.is_floating(values.type) else "")
+        self.text, self.counts = text.filter(there), counted.field("counts").filter(there).to_numpy()
+        self.distinct, self.present = len(self.text), int(self.counts.sum())
+        if self.lists is None:
+            self.missing = 1 - self.present / self.rows
+
+    def share(self, chosen: np.ndarray) -> float:
+        """The share of the rows that hold the chosen distinct values, among those that hold any."""
+        return float(self.counts[chosen].sum() / max(self.counts[self.given].sum(), 1))
+
+    @cached_property
+    def given(self) -> np.ndarray:
+        """Which values are not a spelling of "missing", were the column numbers."""
+        return without_missing(self.text).is_valid().to_numpy(zero_copy_only=False)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Each value as a number, or NaN."""
+        readable = matches(self.text, r"^[^\pL]*\d[^\pL]*(?:[eE][+-]?\d{1,3})?$|(?i)^[+-]?inf(?:inity)?$")
+        while True:
+            try:
+                return NumberReader().read(pc.if_else(readable, self.text, None))
+            except BadValues as bad:
+                if not bad.skippable:  # Numbers in either reading. Reading the rows will ask which.
+                    return np.where(readable, np.arange(self.distinct) + 0.5, np.nan)
+                readable &= ~bad.rows

@@ -1,0 +1,58 @@
+"""Dates and times, among them those that are written as numbers."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from tfctr.data.values.faults import BadValues
+from tfctr.data.values.numbers import matches
+from tfctr.data.values.times import EPOCH, TimeReader
+from tfctr.preprocessing import column_names as names
+from tfctr.preprocessing.column_kinds.profile import MOSTLY, Choice, Profile
+from tfctr.schema import Timestamp
+
+_DATE_SHAPE = (
+    r"^(?:[A-Za-z]+,? )?(?:\d{1,4}|[A-Za-z]{3,9})[-/. ]+(?:\d\d?\w{0,2}|[A-Za-z]{3,9})[-/., ]+\d{1,4}"
+)
+
+
+def as_time(column: Profile, *, known: bool = False) -> Choice | None:
+    """A Timestamp, if the values are dates or times. `known` says that the user called them so."""
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return Timestamp(column.name), "dates or times"
+    numeric = column.share(np.isfinite(column.numbers)) >= MOSTLY
+    if numeric and not (known or column.hint in (names.TIME, None)):
+        return None
+    candidates = np.isfinite(column.numbers) if numeric else matches(column.text, _DATE_SHAPE)
+    if column.share(candidates) < MOSTLY or (numeric and np.median(column.numbers[candidates]) < 1e7):
+        return None
+    reader = TimeReader()
+    while column.share(candidates) >= MOSTLY:
+        try:
+            seconds = reader(column.text.filter(candidates)).to_numpy()
+        except BadValues as bad:
+            if not bad.skippable:
+                named = known or column.hint == names.TIME
+                return (
+                    (Timestamp(column.name), "ambiguous dates: set their format")
+                    if named or not numeric
+                    else None
+                )
+            candidates[np.flatnonzero(candidates)[bad.rows]] = False
+            continue
+        if numeric and not _are_times(seconds, reader.format, named=known or column.hint == names.TIME):
+            return None
+        if reader.format == EPOCH:
+            return Timestamp(column.name), "Unix times"
+        return Timestamp(column.name, format=reader.format), "dates or times"
+    return None
+
+
+def _are_times(seconds: np.ndarray, format: str | None, named: bool) -> bool:
+    low, high = np.quantile(seconds, [0.05, 0.95])
+    if named:
+        return bool(low > 3e8 and high < 4.2e9)
+    # With no name to go by, they must look like a log's: recent, within a few years, and no counter.
+    recent = low > 1.2e9 and high < 2.1e9 and high - low < 1e8
+    return bool(recent and len(seconds) >= 3 and (format != EPOCH or np.ptp(seconds) > len(seconds)))
