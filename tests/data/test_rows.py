@@ -121,6 +121,7 @@ def test_passes_are_independent_and_may_be_abandoned(small_batches):
 def test_reading_imports_no_tensorflow(write):
     code = (
         "import sys; from tfctr.data import read; from tfctr.preprocessing.inference import infer_schema;"
+        "import tfctr.preprocessing.leakage; "
         "list(read(sys.argv[1], infer_schema(sys.argv[1]).schema)); sys.exit('tensorflow' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, write("y,x\n1,a\n0,b\n")], check=True)

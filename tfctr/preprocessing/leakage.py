@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.data import LABEL
+from tfctr.data.table import plain
+from tfctr.metrics import auc
 from tfctr.schema import Categorical, MultiValued, Numeric, Schema, Timestamp
 
 _SUSPECT = 0.95  # Held-out AUC, or share of the variance explained, from one column alone.
@@ -32,11 +34,7 @@ def leaks(batch: pa.RecordBatch | pa.Table, schema: Schema) -> list[str]:
     for feature in schema.features:
         if feature.name not in batch.column_names:
             continue
-        column = (
-            pa.chunked_array(batch[feature.name]).combine_chunks()
-            if isinstance(batch, pa.Table)
-            else batch[feature.name]
-        )
+        column = plain(batch[feature.name])
         if isinstance(feature, Categorical | MultiValued):
             keys = column.dictionary_encode().indices.to_numpy()
         elif isinstance(feature, Numeric | Timestamp):
@@ -46,7 +44,7 @@ def leaks(batch: pa.RecordBatch | pa.Table, schema: Schema) -> list[str]:
         sums, counts = (np.bincount(keys[learn], w, keys.max() + 1) for w in (labels[learn], None))
         guesses = np.where(counts > 0, sums / np.maximum(counts, 1), labels[learn].mean())[keys[~learn]]
         score = (
-            _auc(guesses, judged == judged.max())
+            auc(judged == judged.max(), guesses)
             if binary
             else 1 - np.mean((guesses - judged) ** 2) / judged.var()
         )
@@ -71,11 +69,3 @@ def _bins(values: np.ndarray, learn: np.ndarray, labels: np.ndarray) -> np.ndarr
     edges = np.unique(np.concatenate([[], *quantiles]))
     keys = np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
     return np.where(np.isnan(values), 2 * len(edges) + 1, keys)
-
-
-def _auc(scores: np.ndarray, positive: np.ndarray) -> float:
-    negatives = np.sort(scores[~positive])
-    ranks = np.searchsorted(negatives, scores[positive], "left") + np.searchsorted(
-        negatives, scores[positive], "right"
-    )
-    return float(ranks.mean() / (2 * len(negatives)))
