@@ -146,7 +146,8 @@ class Timestamp(Feature):
     """A date and time, which gives one field for each of `parts`.
 
     The parts are "hour" of the day, "weekday", and "period" (quantile bins of the time itself).
-    `format` is a strptime pattern, for text whose spelling is ambiguous or unusual.
+    `format` is a strptime pattern, for text whose spelling is ambiguous or unusual. It is "%s" for
+    Unix time, and "spreadsheet" for serial dates such as 45292.5.
     """
 
     kind = "timestamp"

@@ -128,6 +128,13 @@ def test_the_order_of_day_and_month_is_shown_by_the_column_or_given():
         assert values_of(Timestamp("t", format=format), spellings) == [first_of_february] * 3
 
 
+def test_a_format_says_whether_small_numbers_are_days_or_seconds():
+    spellings = ["45370.58333", "45370,583333333", "2024-03-19 14:00", "1710856800"]
+    assert values_of(Timestamp("t", format="spreadsheet"), spellings) == [MOMENT.timestamp()] * 4
+    assert values_of(Timestamp("t", format="%s"), [45370.5]) == [45370.5]
+    assert values_of(Timestamp("t"), [0, 45370, 90000]) == [0, 45370, 90000]
+
+
 def test_lists_in_every_form():
     feature = MultiValued("x")
     assert values_of(feature, [["a", "b"], [], None]) == ["a|b", "", ""]
@@ -169,6 +176,9 @@ def test_vectors_in_every_form(value):
         (Vector("x", 2), ["1|2", "1|x"], '"x" is not a number'),
         (Timestamp("x"), ["03/03/2024", "01/02/2024"], "day or the month may come first.\n.*format"),
         (Timestamp("x"), [None, 20120105], "ambiguous"),
+        (Timestamp("x"), [None, 45292.5], "serial number for a date.*\n.*spreadsheet"),
+        (Timestamp("x", format="%y%m%d%H"), [None, 45292], "serial number"),
+        (Timestamp("x", format="%d %b %Y"), ["1 Jan 2024", "45292"], "serial number"),
         (Timestamp("x"), ["2024-02-01", "2024-02-30"], "not a date"),
         (Timestamp("x"), ["2024-02-01", "soon"], "not a date"),
         (Timestamp("x"), [14102100, 14102199, 14102101], "not a time like"),

@@ -210,3 +210,16 @@ def test_durations_are_numbers_of_seconds():
     log = pd.DataFrame({"y": [0, 1, 0], "wait": pd.to_timedelta([1500, None, 60_000], "ms")})
     (batch,) = read(log, infer_schema(log, label="y").schema)
     np.testing.assert_array_equal(batch["wait"], [1.5, np.nan, 60])
+
+
+@pytest.mark.parametrize(("name", "time"), [("date", None), ("date", "date"), ("when", "when")])
+@pytest.mark.parametrize(("step", "style"), [("D", {}), ("7h", {}), ("7h", {"sep": ";", "decimal": ","})])
+def test_a_spreadsheets_serial_dates_are_the_dates(tmp_path, name, time, step, style):
+    dates = pd.date_range("2024-01-01", periods=40, freq=step, unit="s")
+    serials = ((dates - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)).round(5)
+    log = pd.DataFrame({"y": [0, 1] * 20, name: serials, "salary": serials + 0.5})
+    log.to_csv(path := tmp_path / "log.csv", index=False, float_format="%.10g", **style)
+    schema = infer_schema(path, label="y", time=time).schema
+    assert schema.features == (Timestamp(name, format="spreadsheet"), Numeric("salary"))
+    (batch,) = read(path, schema)
+    assert batch[name].to_pylist() == batch[TIME if time else name].to_pylist() == dates.asi8.tolist()

@@ -45,7 +45,11 @@ def outputs_of(schema: Schema, labels: bool | None, keep: Sequence[str], serving
         (LABEL, schema.label, lambda _: _distinct(LabelReader(schema.task))),
         (WEIGHT, schema.weight, lambda _: _distinct(WeightReader())),
         (GROUP, schema.group, lambda _: to_categories),
-        (TIME, schema.time, lambda _: _distinct(TimeReader(formats.get(schema.time or ""), required=True))),
+        (
+            TIME,
+            schema.time,
+            lambda _: _distinct(TimeReader(formats.get(schema.time or ""), orders_rows=True)),
+        ),
     ]
     if labels is not False:
         outputs += [Output(name, column, make, bool(labels)) for name, column, make in roles if column]

@@ -16,7 +16,9 @@ from tfctr.data.values.numbers import NUMBER, matches, without_missing
 from tfctr.errors import InputError
 
 EPOCH = "%s"
+SERIAL = "spreadsheet"  # Days since 30 December 1899, as a date cell holds them: 45292.5.
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
+_SERIAL_1970, _SERIAL_1990, _SERIAL_2050, _SERIAL_10000 = 25_569, 32_874, 54_789, 2_958_466
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DIGITS = {"%Y%m%d": 8, "%y%m%d%H": 8, "%Y%m%d%H": 10, "%Y%m%d%H%M": 12, "%Y%m%d%H%M%S": 14}
 _CLOCKS = ["", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S %z"]
@@ -30,15 +32,17 @@ class TimeReader:
     """Reads one column of one file. `format` is the one given or, once the values have shown it, theirs.
 
     Values that do not fit a given format are read as if there were none, so a model takes ISO text and
-    Unix seconds whatever it was trained on.
+    Unix seconds whatever it was trained on. If the column `orders_rows`, each needs a value, and any number
+    will do.
     """
 
-    def __init__(self, format: str | None = None, *, required: bool = False) -> None:
-        self.format, self._required = format, required
+    def __init__(self, format: str | None = None, *, orders_rows: bool = False) -> None:
+        self._serial, self._orders_rows = format == SERIAL, orders_rows
+        self.format = None if self._serial else format
 
     def __call__(self, values: pa.Array) -> pa.Array:
         seconds = self._read(single(values))
-        if self._required:
+        if self._orders_rows:
             refuse(np.isnan(seconds), values, "is no time: every row needs one")
         return pa.array(seconds)
 
@@ -53,7 +57,7 @@ class TimeReader:
         seconds = np.full(len(text), np.nan)
         if self.format not in (None, EPOCH, DAY_FIRST, MONTH_FIRST, *_DIGITS):
             seconds = _strptime(text, [self.format])
-        text = pc.replace_substring_regex(text, r"(^\d{8,}|:\d\d:\d\d),(\d)", r"\1.\2")  # A decimal comma.
+        text = pc.replace_substring_regex(text, r"(^\d{5,}|:\d\d:\d\d),(\d)", r"\1.\2")  # A decimal comma.
         if (numeric := matches(text, f"^{NUMBER}$") & np.isnan(seconds)).any():
             numbers = _floats(pc.if_else(numeric, text, None))
             seconds[numeric] = self._read_numbers(numbers, values)[numeric]
@@ -63,6 +67,13 @@ class TimeReader:
         return seconds
 
     def _read_numbers(self, numbers: np.ndarray, values: pa.Array) -> np.ndarray:
+        days = self._serial & (np.abs(numbers) < _SERIAL_10000)
+        seconds = self._read_digits(np.where(days, np.nan, numbers), values)
+        seconds[days] = np.rint((numbers[days] - _SERIAL_1970) * 86400)  # 01:00 may be saved as .0416666.
+        return seconds
+
+    def _read_digits(self, numbers: np.ndarray, values: pa.Array) -> np.ndarray:
+        """Unix time, or a date such as 20240319."""
         size = np.abs(numbers)
         refuse(size >= 1e19, values, "is not a date or a time", _FIX)
         epoch = numbers / np.select([size < 1e11, size < 1e14, size < 1e17], [1, 1e3, 1e6], 1e9)
@@ -72,7 +83,9 @@ class TimeReader:
             given = _strptime(
                 pc.cast(pa.array(np.nan_to_num(numbers).astype(np.uint64)), pa.string()), [self.format]
             )
+            self._refuse_serial_dates(np.where(np.isnan(given), numbers, np.nan), values)
             return np.where(np.isnan(given), epoch, given)
+        self._refuse_serial_dates(numbers, values)
         pattern = self.format if self.format in _DIGITS else self._choose_digits(numbers, values)
         self.format = self.format or pattern
         if pattern not in _DIGITS:
@@ -83,6 +96,12 @@ class TimeReader:
             np.isnan(seconds) & ~np.isnan(numbers) & ~is_epoch, values, f"is not a time like {pattern}", _FIX
         )
         return np.where(np.isnan(seconds), epoch, seconds)
+
+    def _refuse_serial_dates(self, numbers: np.ndarray, values: pa.Array) -> None:
+        if not self._orders_rows and like_serial_dates(numbers):
+            cause = "is ambiguous: it may be a spreadsheet's serial number for a date, or seconds"
+            fix = _FIX.replace(f'"{DAY_FIRST}"', f'"{SERIAL}" or "{EPOCH}"')
+            refuse(~np.isnan(numbers), values, cause, fix, skippable=False)
 
     def _choose_digits(self, numbers: np.ndarray, values: pa.Array) -> str:
         present = ~np.isnan(numbers)
@@ -123,6 +142,12 @@ class TimeReader:
                 cause = "is ambiguous: the day or the month may come first"
                 refuse(~np.isnan(by_day) & (by_day != by_month), text, cause, _FIX, skippable=False)
         return by_month if self.format == MONTH_FIRST else by_day
+
+
+def like_serial_dates(numbers: np.ndarray) -> bool:
+    """Whether nearly all are a spreadsheet's days from 1990 to 2049. As Unix times, they span six hours."""
+    numbers = numbers[~np.isnan(numbers)]
+    return bool(len(numbers) and np.mean((numbers >= _SERIAL_1990) & (numbers < _SERIAL_2050)) >= 0.9)
 
 
 def _floats(values: pa.Array) -> np.ndarray:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tfctr.data.values.faults import BadValues
 from tfctr.data.values.numbers import matches
-from tfctr.data.values.times import EPOCH, TimeReader
+from tfctr.data.values.times import EPOCH, SERIAL, TimeReader, like_serial_dates
 from tfctr.preprocessing import column_names as names
 from tfctr.preprocessing.column_kinds.profile import MOSTLY, Choice, Profile
 from tfctr.schema import Timestamp
@@ -22,8 +22,11 @@ def as_time(column: Profile, *, known: bool = False) -> Choice | None:
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return Timestamp(column.name), "dates or times"
     numeric = column.share(np.isfinite(column.numbers)) >= MOSTLY
-    if numeric and not (known or column.hint in (names.TIME, None)):
+    named = known or column.hint == names.TIME
+    if numeric and not named and column.hint is not None:
         return None
+    if numeric and named and like_serial_dates(column.numbers):
+        return Timestamp(column.name, format=SERIAL), "a spreadsheet's serial dates"
     candidates = np.isfinite(column.numbers) if numeric else matches(column.text, _DATE_SHAPE)
     if column.share(candidates) < MOSTLY or (numeric and np.median(column.numbers[candidates]) < 1e7):
         return None
@@ -33,15 +36,11 @@ def as_time(column: Profile, *, known: bool = False) -> Choice | None:
             seconds = reader(column.text.filter(candidates)).to_numpy()
         except BadValues as bad:
             if not bad.skippable:
-                named = known or column.hint == names.TIME
-                return (
-                    (Timestamp(column.name), "ambiguous dates: set their format")
-                    if named or not numeric
-                    else None
-                )
+                ambiguous = Timestamp(column.name), "ambiguous dates: set their format"
+                return ambiguous if named or not numeric else None
             candidates[np.flatnonzero(candidates)[bad.rows]] = False
             continue
-        if numeric and not _are_times(seconds, reader.format, named=known or column.hint == names.TIME):
+        if numeric and not _are_times(seconds, reader.format, named):
             return None
         if reader.format == EPOCH:
             return Timestamp(column.name), "Unix times"
