@@ -39,6 +39,20 @@ def test_presets_read_the_real_files(real_data, name, schema, rows):
     assert sum(map(len, read(real_data / name, schema, labels=True))) == rows
 
 
+@pytest.mark.parametrize("schema", [CRITEO, AVAZU])
+@pytest.mark.parametrize("labels", [True, None])
+def test_a_preset_refuses_another_log_when_it_is_opened(write, schema, labels):
+    def refusal(header, width):
+        with pytest.raises(InputError, match="Check that the schema is for this log") as caught:
+            read(write(header + (",".join(["7"] * width) + "\n") * 9), schema, labels=labels)
+        return str(caught.value)
+
+    width, count = len(schema.columns), len(schema.features)
+    assert f"Its columns are click, site, price.\nIt lacks {count} of" in refusal("click,site,price\n", 3)
+    assert "Its columns are x0, x1" in refusal(",".join(f"x{i}" for i in range(width)) + "\n", width)
+    assert f"no header and 3 columns, where the schema lists {width}" in refusal("", 3)
+
+
 def test_load_schema(tmp_path):
     AVAZU.save(tmp_path / "schema.toml")
     assert load_schema("avazu") == load_schema(tmp_path / "schema.toml") == load_schema(AVAZU) == AVAZU

@@ -23,6 +23,7 @@ from tfctr.errors import InputError
 from tfctr.schema import Schema
 
 _MAX_THREADS = 4
+_WRONG_SCHEMA = "Check that the schema is for this log. `tfctr inspect DATA --label COL` infers one."
 
 
 class AbsentColumnError(InputError):
@@ -133,20 +134,28 @@ class Rows(Opened):
     def _check_columns(self, table: Table, found: dict[str, str]) -> None:
         for output in self._outputs:
             if output.column not in found:
-                raise AbsentColumnError(self._explain_absent(table, output.column))
+                raise AbsentColumnError(self._explain_absent(table, output.column, found))
             if table.columns.count(found[output.column]) > 1:
                 raise InputError(f'{table.name} has two columns named "{found[output.column]}". Rename one.')
 
-    def _explain_absent(self, table: Table, name: str) -> str:
+    def _explain_absent(self, table: Table, name: str, found: dict[str, str]) -> str:
         if table.has_header:
-            return no_such_column(table.name, name, table.all_columns)
-        if name in self.schema.columns:
+            features = [f.name for f in self.schema.features if f.name in self.columns]
+            lacking = sum(feature not in found for feature in features)
+            message = no_such_column(table.name, name, table.all_columns)
+            if lacking > max(len(features) / 2, 1):
+                message += f"\nIt lacks {lacking:,} of the {len(features):,} features. {_WRONG_SCHEMA}"
+            return message
+        if name not in self.schema.columns:
+            return f'{table.name} has no header, so no column "{name}". Add one, or list the columns in the schema.'
+        if name == self.schema.label and len(table.columns) == len(self.schema.columns) - 1:
             return (
                 f"{table.name}, line 1 has {len(table.columns):,} columns, and should have "
                 f'{len(self.schema.columns):,}: the label "{name}" is absent, or the lines are short.'
             )
         return (
-            f'{table.name} has no header, so no column "{name}". Add one, or list the columns in the schema.'
+            f"{table.name} has no header and {len(table.columns):,} columns, where the schema lists "
+            f"{len(self.schema.columns):,}.\n{_WRONG_SCHEMA}"
         )
 
     def _batches(self) -> Iterator[pa.RecordBatch]:

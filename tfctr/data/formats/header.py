@@ -67,9 +67,10 @@ def find_header(text: str, schema: Schema | None, expected: Sequence[str]) -> He
         return Header(delimiter, ())
     if matches and (2 * matches >= len(wanted) or not known):
         return _with_names(delimiter, records[row], records[row + 1 :])
-    if not known and (guess := _guess_header_row(records)) is not None:
+    by_position = _names_by_position(records, schema)
+    if (guess := _guess_header_row(records, surely=by_position is not None)) is not None:
         return _with_names(delimiter, records[guess], records[guess + 1 :])
-    return Header(delimiter, _names_by_position(records, schema))
+    return Header(delimiter, by_position or _numbered(_usual_width(records)))
 
 
 def _records(text: str, delimiter: str) -> Iterator[_Record]:
@@ -109,24 +110,27 @@ def _is_title(record: _Record, width: int) -> bool:
     return 2 * filled < width or (filled == 1 < width and bool(record.cells[0]))
 
 
-def _guess_header_row(records: Sequence[_Record]) -> int | None:
+def _guess_header_row(records: Sequence[_Record], surely: bool) -> int | None:
+    """`surely` asks for more evidence, where the lines fit the schema's columns with no header too."""
     width = _usual_width(records)
     rows = [row for row, record in enumerate(records[:_TITLE_ROWS]) if not _is_title(record, width)]
     if not rows:
         return None
     top = records[rows[0]].cells
-    if len(top) > 2 and top == [str(i) for i in range(len(top))]:  # As pandas names an array's columns.
+    if (
+        not surely and len(top) > 2 and top == [str(i) for i in range(len(top))]
+    ):  # As pandas names an array's columns.
         return rows[0]
     below = [record.cells for record in records[rows[0] + 1 :] if record.cells != top]
     columns = [(name, [cells[i] for cells in below if cells[i:] and cells[i]]) for i, name in enumerate(top)]
     words = [(name, values) for name, values in columns if not _NUMBER.fullmatch(name)]
-    if len(words) == len(top) and not any(name in values for name, values in words):
-        return rows[0]
+    only_words = len(words) == len(top) and not any(name in values for name, values in words)
     word_above_numbers = any(
         name.lower() not in MISSING and len(values) >= 5 and all(map(_NUMBER.fullmatch, values))
         for name, values in words
     )
-    return rows[0] if word_above_numbers and all(top[1:]) and len(set(top)) == len(top) else None
+    names_numbers = word_above_numbers and all(top[1:]) and len(set(top)) == len(top)
+    return rows[0] if (all if surely else any)([only_words, names_numbers]) else None
 
 
 def _with_names(delimiter: str, header: _Record, below: Sequence[_Record]) -> Header:
@@ -145,16 +149,20 @@ def _ends_empty(record: _Record, width: int) -> bool:
     return len(record.cells) > width and not any(record.cells[width:])
 
 
-def _names_by_position(records: Sequence[_Record], schema: Schema | None) -> list[str]:
-    width = _usual_width(records)
-    numbered = [f"column_{i}" for i in range(1, width + 1)]
+def _names_by_position(records: Sequence[_Record], schema: Schema | None) -> list[str] | None:
+    """The schema's columns, if the lines have as many."""
     if schema is None or not schema.columns:
-        return numbered
-    known = list(schema.columns)
-    if any(len(record.cells) == len(known) for record in records[:1]) or width == len(known):
+        return None
+    width, known = _usual_width(records), list(schema.columns)
+    if len(known) in (width, len(records[0].cells)):
         return known
     if width == len(known) - 1 and schema.label in known:
         return [name for name in known if name != schema.label]
     if all(_ends_empty(record, len(known)) for record in records):
-        return known + numbered[len(known) :]
-    return known  # Reading then names the first line of another width.
+        return known + _numbered(width)[len(known) :]
+    # Reading then names the first line of another width.
+    return known if any(len(record.cells) == len(known) for record in records) else None
+
+
+def _numbered(width: int) -> list[str]:
+    return [f"column_{i}" for i in range(1, width + 1)]
