@@ -25,7 +25,9 @@ class GateError(TfctrError):
 
 def check_format_version(found: object, supported: int, what: str) -> None:
     """Refuse a stored file that this release cannot read in full."""
-    if not isinstance(found, int) or not 1 <= found <= supported:
+    if not isinstance(found, int) or found < 1:
+        raise InputError(f"{what}: the format version must be a whole number from 1, not {found!r}.")
+    if found > supported:
         raise InputError(
             f"{what} has format version {found}, and this tfctr reads up to {supported}. Upgrade tfctr."
         )

@@ -20,12 +20,14 @@ NUMERIC_ENCODINGS = ("quantile", "log_square", "piecewise", "value")
 TIME_PARTS = ("hour", "weekday", "period")
 MAX_LIST_LENGTH = 4096
 
+Name = str  # Of a column. A whole number is taken too: see `column_name`.
+
 
 @dataclass(frozen=True)
 class Feature:
     """A column that the model reads. An option left at None is chosen from the data."""
 
-    name: str
+    name: Name
     kind: ClassVar[str]
 
     def __post_init__(self) -> None:
@@ -54,7 +56,7 @@ class Tokens(Feature):
     min_count: int | None = None
     max_size: int | None = None
     hash_buckets: int | None = None
-    shares: str | None = None
+    shares: Name | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -101,7 +103,7 @@ class SparseRow(Tokens):
     """
 
     kind = "sparse_row"
-    name: str = "features"
+    name: Name = "features"
     field_aware: bool = True
     compress: bool = True
     max_length: int | None = None
@@ -171,14 +173,14 @@ class Schema:
     columns of a file with no header. `training_only` maps features to the value that they take when serving.
     """
 
-    label: str | None = None
+    label: Name | None = None
     features: Sequence[Feature]
     task: str = "binary"
-    weight: str | None = None
-    group: str | None = None
-    time: str | None = None
-    columns: Sequence[str] = ()
-    training_only: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    weight: Name | None = None
+    group: Name | None = None
+    time: Name | None = None
+    columns: Sequence[Name] = ()
+    training_only: Mapping[Name, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _check_types(self, "The schema")
@@ -189,6 +191,8 @@ class Schema:
             raise InputError("The schema has no features to predict from.")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f'The schema lists the feature "{repeated[0]}" twice.')
+        if blank := [role for role in ROLES if getattr(self, role) == ""]:
+            raise InputError(f"The schema's {blank[0]} is empty. Name a column, or leave it out.")
         if self.label in names:
             raise InputError(f'"{self.label}" is the label, so it cannot be a feature too.')
         for name, value in self.training_only.items():
@@ -252,6 +256,18 @@ class Schema:
             raise InputError(f"{path}: {error}") from None
 
 
+def column_name(name: Any) -> str:
+    """A name as text. A DataFrame with no header numbers its columns."""
+    if isinstance(name, bool) or not isinstance(name, str | Integral):
+        raise TypeError(f"A column's name is text or a whole number, not {name!r}.")
+    return str(name)
+
+
+def column_names(names: Any) -> tuple[str, ...]:
+    """One name or several."""
+    return tuple(map(column_name, [names] if isinstance(names, str | Integral) else names))
+
+
 def _changed_options(described: Feature | Schema) -> dict[str, Any]:
     options = {
         field.name: (getattr(described, field.name), field.default) for field in dataclasses.fields(described)
@@ -279,20 +295,24 @@ def _of(kind: Any, value: Any) -> Any:
 
 
 def _fixed_values(values: Any) -> dict[str, str]:
-    return {name: str(_of(str | Real, value)).strip() for name, value in _of(Mapping, values).items()}
+    return {
+        column_name(name): str(_of(str | Real, value)).strip() for name, value in _of(Mapping, values).items()
+    }
 
 
 # By annotation: what an option must be, and how it is stored.
 _TYPES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "str": ("text", lambda v: _of(str, v)),
+    "Name": ("a column's name", column_name),
     "int": ("a whole number", lambda v: int(_of(Integral, v))),
     "bool": ("true or false", lambda v: _of(bool, v)),
     "Sequence[str]": ("a list of names", lambda v: tuple(_of(str, item) for item in _of(Iterable, v))),
+    "Sequence[Name]": ("a list of names", lambda v: tuple(map(column_name, _of(Iterable, v)))),
     "Sequence[Feature]": (
         'a list of features such as Categorical("site")',
         lambda v: tuple(_of(tuple(_KINDS.values()), item) for item in _of(Iterable, v)),
     ),
-    "Mapping[str, str]": ("a table such as { position = 1 }", _fixed_values),
+    "Mapping[Name, str]": ("a table such as { position = 1 }", _fixed_values),
 }
 
 

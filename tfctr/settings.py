@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tfctr.errors import InputError, check_format_version
-from tfctr.schema import NUMERIC_ENCODINGS, TASKS, Schema
+from tfctr.schema import NUMERIC_ENCODINGS, TASKS, Schema, column_name, column_names
 from tfctr.toml_files import read_toml, write_toml
 
 FORMAT_VERSION = 1
@@ -64,13 +64,13 @@ def _seconds(value: Any) -> float:
 
 def _assignments(value: Any) -> dict[str, str]:
     pairs = value.items() if isinstance(value, Mapping) else (item.rsplit("=", 1) for item in _items(value))
-    return {name: str(fixed) for name, fixed in pairs}
+    return {column_name(name): str(fixed) for name, fixed in pairs}
 
 
 FLAG = Kind("", "true or false", lambda v: _checked(v, isinstance(v, bool)))
 DURATION = Kind("TIME", "a length of time such as 90s, 36h or 7d", _seconds)
-_COLUMN = Kind("COL", "a column's name", lambda v: _checked(v, isinstance(v, str)))
-_COLUMNS = Kind("COLS", "column names", lambda v: tuple(map(_COLUMN.parse, _items(v))))
+_COLUMN = Kind("COL", "a column's name", column_name)
+_COLUMNS = Kind("COLS", "column names", lambda v: column_names(_items(v) if isinstance(v, str) else v))
 _FOLDER = Kind("DIR", "a path", os.fspath)
 _DATA = Kind("FILE", "data", lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
 _COUNT = _whole(1)

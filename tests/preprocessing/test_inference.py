@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tfctr import Categorical, InputError, MultiValued, Numeric, Schema, SparseRow, Timestamp, Vector
-from tfctr.data import TIME, read
+from tfctr.data import LABEL, TIME, kept, read
 from tfctr.data.presets import AVAZU, CRITEO
 from tfctr.preprocessing.inference import describe, infer_schema
 from tfctr.preprocessing.leakage import leaks
@@ -223,3 +223,11 @@ def test_a_spreadsheets_serial_dates_are_the_dates(tmp_path, name, time, step, s
     assert schema.features == (Timestamp(name, format="spreadsheet"), Numeric("salary"))
     (batch,) = read(path, schema)
     assert batch[name].to_pylist() == batch[TIME if time else name].to_pylist() == dates.asi8.tolist()
+
+
+def test_a_dataframe_with_no_header_has_numbers_for_names():
+    log = pd.DataFrame([[1, "a", 0.5, 9], [0, "b", 1.5, 8]])
+    schema = infer_schema(log, label=0, ignore=log.columns[3:]).schema
+    assert schema == Schema(label=0, features=[Categorical(1), Numeric(2)])
+    (batch,) = read(log, schema, keep=3)
+    assert batch.to_pydict() == {"1": ["a", "b"], "2": [0.5, 1.5], LABEL: [1, 0], kept("3"): [9, 8]}

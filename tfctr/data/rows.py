@@ -20,7 +20,7 @@ from tfctr.data.outputs import WEIGHT, Output, outputs_of
 from tfctr.data.sources import Opened, name_of, open_tables
 from tfctr.data.table import Parse, RawRows, Table
 from tfctr.errors import InputError
-from tfctr.schema import Schema
+from tfctr.schema import Schema, column_names
 
 _MAX_THREADS = 4
 _WRONG_SCHEMA = "Check that the schema is for this log. `tfctr inspect DATA --label COL` infers one."
@@ -63,7 +63,7 @@ def read(
         )
     if labels and schema.label is None and schema.task != "ranking":
         raise InputError("The schema names no label. Pass --label, or set label in the schema file.")
-    outputs = outputs_of(schema, labels, [keep] if isinstance(keep, str) else keep, serving)
+    outputs = outputs_of(schema, labels, column_names(keep), serving)
     expected = list(dict.fromkeys(output.column for output in outputs if output.required))
     return Rows(source, open_tables(source, schema, expected), schema, outputs, bool(labels), skip_bad_rows)
 

@@ -22,7 +22,7 @@ from tfctr.preprocessing.column_kinds.lists import as_multi_valued
 from tfctr.preprocessing.column_kinds.profile import Choice, Profile
 from tfctr.preprocessing.column_kinds.times import as_time
 from tfctr.preprocessing.column_names import names_a_row
-from tfctr.schema import ROLES, Categorical, Numeric, Schema
+from tfctr.schema import ROLES, Categorical, Numeric, Schema, column_name, column_names
 
 LEFT_OUT = "left out"
 
@@ -70,12 +70,9 @@ def infer_schema(
     [('click', 'label'), ('site_id', 'categorical'), ('price', 'numeric')]
     """
     told = {"ignore": ignore, "categorical": categorical, "numeric": numeric, "multi-valued": multi_valued}
-    kinds = [
-        (name, kind)
-        for kind, given in told.items()
-        for name in ([given] if isinstance(given, str) else given)
-    ]
-    roles = {role: name for role, name in zip(ROLES, (label, weight, group, time), strict=True) if name}
+    kinds = [(name, kind) for kind, given in told.items() for name in column_names(given)]
+    steering = zip(ROLES, (label, weight, group, time), strict=True)
+    roles = {role: column_name(name) for role, name in steering if name not in (None, "")}
     named = list(dict.fromkeys([*roles.values(), *(name for name, _ in kinds)]))
     opened = open_tables(source, None, named)
     tables = [table for table in opened if table.columns]
