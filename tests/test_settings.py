@@ -76,3 +76,9 @@ def test_a_config_file_that_is_not_understood_is_refused(text, message, tmp_path
 
 def test_training_rows_are_kept_outside_the_folder_that_is_served(tmp_path):
     assert not Settings(output=tmp_path / "model").work_folder.is_relative_to(tmp_path / "model")
+
+
+@pytest.mark.parametrize("rows", [{"email": ["a@example.com"]}, ({"email": "a@example.com"},)])
+def test_rows_held_in_memory_are_no_part_of_the_config_that_an_export_carries(rows):
+    config = Settings(validation=rows, test="test.csv").get_config()
+    assert config == Settings().get_config() | {"test": "test.csv"}

@@ -204,13 +204,13 @@ class Settings:
 
     def get_config(self, *sections: str) -> dict[str, Any]:
         """The options that are set, as plain data. Data held in memory is left out."""
-        fields = [f for f in dataclasses.fields(self) if not sections or f.metadata["section"] in sections]
-        values = {field.name: getattr(self, field.name) for field in fields}
-        return {
-            name: value
-            for name, value in values.items()
-            if isinstance(value, str | int | float | tuple | dict)
-        }
+        config = {}
+        for field in dataclasses.fields(self):
+            value, about = getattr(self, field.name), field.metadata
+            in_memory = about["kind"].parse is _DATA.parse and not isinstance(value, str)
+            if value is not None and not in_memory and (not sections or about["section"] in sections):
+                config[field.name] = value
+        return config
 
     def save(self, path: str | os.PathLike[str]) -> None:
         defaults = Settings().get_config()
