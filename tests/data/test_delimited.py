@@ -146,6 +146,12 @@ def test_a_file_with_no_header_takes_the_schemas_columns(write):
         read(write("1,a,2\n0,b,3\n"), SCHEMA)
 
 
+def test_an_added_column_does_not_shift_those_of_a_file_with_no_header(write):
+    schema = Schema(label="column_1", features=[Numeric("column_2")], columns=["column_1", "column_2"])
+    with pytest.raises(InputError, match="no header and 3 columns, where the schema lists 2"):
+        read(write("0,1,5\n1,0,7\n"), schema)
+
+
 def test_any_name_is_a_column_name(write):
     names = ["a b", "a_b", "A.B", "城市", 'x"); DROP TABLE t; --', "=cmd", "<script>"]
     header = ",".join('"{}"'.format(name.replace('"', '""')) for name in names)

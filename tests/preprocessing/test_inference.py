@@ -217,7 +217,7 @@ def test_durations_are_numbers_of_seconds():
 def test_a_spreadsheets_serial_dates_are_the_dates(tmp_path, name, time, step, style):
     dates = pd.date_range("2024-01-01", periods=40, freq=step, unit="s")
     serials = ((dates - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)).round(5)
-    log = pd.DataFrame({"y": [0, 1] * 20, name: serials, "salary": serials + 0.5})
+    log = pd.DataFrame({"y": [0, 1] * 20, name: serials, "salary": serials * 1.1})
     log.to_csv(path := tmp_path / "log.csv", index=False, float_format="%.10g", **style)
     schema = infer_schema(path, label="y", time=time).schema
     assert schema.features == (Timestamp(name, format="spreadsheet"), Numeric("salary"))

@@ -147,7 +147,10 @@ class Rows(Opened):
                 message += f"\nIt lacks {lacking:,} of the {len(features):,} features. {_WRONG_SCHEMA}"
             return message
         if name not in self.schema.columns:
-            return f'{table.name} has no header, so no column "{name}". Add one, or list the columns in the schema.'
+            return (
+                f'{table.name} has no header, so no column "{name}". '
+                "Add one, or list the columns in the schema."
+            )
         if name == self.schema.label and len(table.columns) == len(self.schema.columns) - 1:
             return (
                 f"{table.name}, line 1 has {len(table.columns):,} columns, and should have "

@@ -70,7 +70,10 @@ def find_header(text: str, schema: Schema | None, expected: Sequence[str]) -> He
     by_position = _names_by_position(records, schema)
     if (guess := _guess_header_row(records, surely=by_position is not None)) is not None:
         return _with_names(delimiter, records[guess], records[guess + 1 :])
-    return Header(delimiter, by_position or _numbered(_usual_width(records)))
+    width = _usual_width(records)
+    if known:  # Lines of another width get no names: column_2 may not be the schema's column_2.
+        return Header(delimiter, by_position or [f"{UNNAMED}{i}" for i in range(width)])
+    return Header(delimiter, _numbered(width))
 
 
 def _records(text: str, delimiter: str) -> Iterator[_Record]:
