@@ -39,6 +39,17 @@ def test_a_folder_is_read_in_order(folder):
     assert movielens.from_folder(folder).to_pydict() == EXPECTED
 
 
+def test_ids_saved_as_floats_still_find_their_movies(folder):
+    (folder / "ratings.csv").write_text(RATINGS.replace("10,", "10.0,"))
+    (folder / "movies.csv").write_text(MOVIES.replace("\n9,", "\n9.0,"))
+    assert movielens.from_folder(folder).to_pydict() == EXPECTED
+
+
+def test_bad_ratings_can_be_skipped(folder):
+    (folder / "ratings.csv").write_text(RATINGS + "3,9,good,5\n")
+    assert movielens.from_folder(folder, skip_bad_rows=True).to_pydict() == EXPECTED
+
+
 @pytest.mark.parametrize(
     ("ratings", "message"),
     [

@@ -15,7 +15,7 @@ from tfctr.errors import InputError
 from tfctr.schema import Categorical, Feature, MultiValued, Schema, Timestamp
 
 
-def from_folder(folder: str | os.PathLike[str]) -> pa.Table:
+def from_folder(folder: str | os.PathLike[str], skip_bad_rows: bool = False) -> pa.Table:
     """The ratings in a folder with ratings.csv and movies.csv, in the file's order."""
     ratings_file, movies_file = Path(folder, "ratings.csv"), Path(folder, "movies.csv")
     if not (ratings_file.is_file() and movies_file.is_file()):
@@ -23,11 +23,13 @@ def from_folder(folder: str | os.PathLike[str]) -> pa.Table:
             f"{folder} is not a folder with ratings.csv and movies.csv. Unpack ml-latest-small, ml-20m or "
             "a later set there. The older 100k and 1m sets can be read through TensorFlow Datasets."
         )
-    ratings = _read(ratings_file, "rating", *map(Categorical, ["userId", "movieId"]), Timestamp("timestamp"))
-    movies = _read(movies_file, None, *map(Categorical, ["movieId", "title", "genres"]))
-    movie_of = pc.index_in(ratings["movieId"], movies["movieId"].combine_chunks())
+    user, movie, *about = map(Categorical, ["userId", "movieId", "title", "genres"])
+    ratings = _read(ratings_file, "rating", [user, movie, Timestamp("timestamp")], skip_bad_rows)
+    movies = _read(movies_file, None, [movie, *about], skip_bad_rows)
+    users, rated = _ids(ratings["userId"]), _ids(ratings["movieId"])
+    movie_of = pc.index_in(rated, _ids(movies["movieId"]))
     genres, titles = (movies[name].take(movie_of).fill_null("") for name in ("genres", "title"))
-    return _ratings(*ratings.columns, genres, titles)
+    return _ratings(users, rated, ratings["timestamp"], ratings[LABEL], genres, titles)
 
 
 def from_tfds(size: str = "latest-small", **options: Any) -> pa.Table:
@@ -40,7 +42,7 @@ def from_tfds(size: str = "latest-small", **options: Any) -> pa.Table:
     name = f"movielens/{size}-ratings"
     ids = Categorical("user_id"), Categorical("movie_id")
     others = Timestamp("timestamp"), MultiValued("movie_genres"), Categorical("movie_title")
-    rows = _read(tfds.from_tfds(name, **options), "user_rating", *ids, *others)
+    rows = _read(tfds.from_tfds(name, **options), "user_rating", [*ids, *others])
     rows = rows.take(np.lexsort([rows[key].cast(pa.int64()).to_numpy() for key in ("movie_id", "user_id")]))
     names = tfds.tfds.builder(name, data_dir=options.get("data_dir")).info.features["movie_genres"].names
     numbers = pc.split_pattern(rows["movie_genres"], "|").combine_chunks()
@@ -64,9 +66,11 @@ def synthetic(users: int = 300, movies: int = 200, ratings_a_user: int = 40) -> 
     return _ratings(*ids, times, stars.astype(np.float32), genres[movie], titles[movie])
 
 
-def _read(source: Any, label: str | None, *features: Feature) -> pa.Table:
+def _read(source: Any, label: str | None, features: list[Feature], skip_bad_rows: bool = False) -> pa.Table:
     described = Schema(label=label, features=features, task="regression")
-    tables = [pa.table(batch) for batch in read(source, described, labels=bool(label))]
+    tables = [
+        pa.table(batch) for batch in read(source, described, labels=bool(label), skip_bad_rows=skip_bad_rows)
+    ]
     if not tables:
         raise InputError(f"{source} has no rows.")
     types = [(f.name, pa.int64() if isinstance(f, Timestamp) else pa.string()) for f in features]
@@ -77,6 +81,11 @@ def _read(source: Any, label: str | None, *features: Feature) -> pa.Table:
             f'{source}, column "timestamp": a rating has no time. Fill it in, or delete the row.'
         )
     return joined
+
+
+def _ids(column: pa.ChunkedArray) -> pa.Array:
+    """Whole numbers, which pandas may have saved as 7.0 in one file and as 7 in the other."""
+    return pc.replace_substring_regex(column.combine_chunks(), r"\.0+$", "")
 
 
 def _ratings(*columns: Any) -> pa.Table:
