@@ -12,6 +12,10 @@ from tfctr import InputError, Settings
         ("hidden_units", [8], (8,)),
         ("ignore", "a, b c,", ("a", "b c")),
         ("ignore", ["a,b"], ("a,b",)),
+        ("label", 0, "0"),
+        ("ignore", 0, ("0",)),
+        ("ignore", range(2), ("0", "1")),
+        ("training_only", {3: 1}, {"3": "1"}),
         ("model", "FFM", "ffm"),
         ("l2", "1e-4", 1e-4),
         ("label_delay", "1.5h", 5400),
@@ -39,7 +43,7 @@ def test_an_option_is_the_same_as_text_and_as_a_value(name, given, setting):
         ("label_delay", "soon"),
         ("training_only", "position"),
         ("force", "no"),
-        ("label", 3),
+        ("label", 3.5),
         ("order", 3),
         ("forget_after", "7d"),
     ],
@@ -72,3 +76,9 @@ def test_a_config_file_that_is_not_understood_is_refused(text, message, tmp_path
 
 def test_training_rows_are_kept_outside_the_folder_that_is_served(tmp_path):
     assert not Settings(output=tmp_path / "model").work_folder.is_relative_to(tmp_path / "model")
+
+
+@pytest.mark.parametrize("rows", [{"email": ["a@example.com"]}, ({"email": "a@example.com"},)])
+def test_rows_held_in_memory_are_no_part_of_the_config_that_an_export_carries(rows):
+    config = Settings(validation=rows, test="test.csv").get_config()
+    assert config == Settings().get_config() | {"test": "test.csv"}

@@ -11,10 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
 from tfctr.errors import InputError, check_format_version
-from tfctr.schema import NUMERIC_ENCODINGS, TASKS, Schema, read_toml
+from tfctr.schema import NUMERIC_ENCODINGS, TASKS, Schema, column_name, column_names
+from tfctr.toml_files import read_toml, write_toml
 
 FORMAT_VERSION = 1
 MODELS = ("deepfm", "fm", "ffm", "linear", "poly2")
@@ -65,13 +64,13 @@ def _seconds(value: Any) -> float:
 
 def _assignments(value: Any) -> dict[str, str]:
     pairs = value.items() if isinstance(value, Mapping) else (item.rsplit("=", 1) for item in _items(value))
-    return {name: str(fixed) for name, fixed in pairs}
+    return {column_name(name): str(fixed) for name, fixed in pairs}
 
 
 FLAG = Kind("", "true or false", lambda v: _checked(v, isinstance(v, bool)))
 DURATION = Kind("TIME", "a length of time such as 90s, 36h or 7d", _seconds)
-_COLUMN = Kind("COL", "a column's name", lambda v: _checked(v, isinstance(v, str)))
-_COLUMNS = Kind("COLS", "column names", lambda v: tuple(map(_COLUMN.parse, _items(v))))
+_COLUMN = Kind("COL", "a column's name", column_name)
+_COLUMNS = Kind("COLS", "column names", lambda v: column_names(_items(v) if isinstance(v, str) else v))
 _FOLDER = Kind("DIR", "a path", os.fspath)
 _DATA = Kind("FILE", "data", lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
 _COUNT = _whole(1)
@@ -205,18 +204,18 @@ class Settings:
 
     def get_config(self, *sections: str) -> dict[str, Any]:
         """The options that are set, as plain data. Data held in memory is left out."""
-        fields = [f for f in dataclasses.fields(self) if not sections or f.metadata["section"] in sections]
-        values = {field.name: getattr(self, field.name) for field in fields}
-        return {
-            name: value
-            for name, value in values.items()
-            if isinstance(value, str | int | float | tuple | dict)
-        }
+        config = {}
+        for field in dataclasses.fields(self):
+            value, about = getattr(self, field.name), field.metadata
+            in_memory = about["kind"].parse is _DATA.parse and not isinstance(value, str)
+            if value is not None and not in_memory and (not sections or about["section"] in sections):
+                config[field.name] = value
+        return config
 
     def save(self, path: str | os.PathLike[str]) -> None:
         defaults = Settings().get_config()
         changed = {name: value for name, value in self.get_config().items() if value != defaults.get(name)}
-        Path(path).write_text(tomli_w.dumps({"format_version": FORMAT_VERSION, **changed}), encoding="utf-8")
+        write_toml(path, {"format_version": FORMAT_VERSION, **changed})
 
     @property
     def work_folder(self) -> Path:

@@ -5,43 +5,29 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from tfctr.data.ahead import run_ahead
+from tfctr.data.bad_rows import Tally, convert_rows
 from tfctr.data.formats.libsvm import LibsvmTable
-from tfctr.data.names import match_names, no_such_column, shorten
+from tfctr.data.names import match_names, no_such_column
+from tfctr.data.outputs import WEIGHT, Output, outputs_of
 from tfctr.data.sources import Opened, name_of, open_tables
-from tfctr.data.table import Chunk, Parse, Table, plain
-from tfctr.data.values import lists
-from tfctr.data.values.faults import BadValues, once_a_value
-from tfctr.data.values.ids import to_categories
-from tfctr.data.values.numbers import LabelReader, NumberReader, WeightReader
-from tfctr.data.values.times import TimeReader
+from tfctr.data.table import Parse, RawRows, Table
 from tfctr.errors import InputError
-from tfctr.schema import Feature, MultiValued, Numeric, Schema, SparseRow, Timestamp, Vector
+from tfctr.schema import Schema, column_names
 
-LABEL, WEIGHT, GROUP, TIME = "__label__", "__weight__", "__group__", "__time__"
 _MAX_THREADS = 4
-
-logger = logging.getLogger("tfctr")
-Convert = Callable[[pa.Array], pa.Array]
+_WRONG_SCHEMA = "Check that the schema is for this log. `tfctr inspect DATA --label COL` infers one."
 
 
 class AbsentColumnError(InputError):
     """The data lacks a column of the schema."""
-
-
-def kept(name: str) -> str:
-    """The name, in a batch, of a column passed through by `keep`."""
-    return f"__kept__{name}"
 
 
 def read(
@@ -77,17 +63,9 @@ def read(
         )
     if labels and schema.label is None and schema.task != "ranking":
         raise InputError("The schema names no label. Pass --label, or set label in the schema file.")
-    outputs = _outputs(schema, labels, [keep] if isinstance(keep, str) else keep, serving)
+    outputs = outputs_of(schema, labels, column_names(keep), serving)
     expected = list(dict.fromkeys(output.column for output in outputs if output.required))
     return Rows(source, open_tables(source, schema, expected), schema, outputs, bool(labels), skip_bad_rows)
-
-
-@dataclass(frozen=True)
-class _Output:
-    name: str
-    column: str
-    converter: Callable[[Table], Convert]  # Each file gets its own, which may learn that file's spellings.
-    required: bool = True
 
 
 class Rows(Opened):
@@ -98,7 +76,7 @@ class Rows(Opened):
         source: Any,
         tables: Sequence[Table],
         schema: Schema,
-        outputs: Sequence[_Output],
+        outputs: Sequence[Output],
         needs_rows: bool,
         skip_bad_rows: bool,
     ) -> None:
@@ -156,30 +134,41 @@ class Rows(Opened):
     def _check_columns(self, table: Table, found: dict[str, str]) -> None:
         for output in self._outputs:
             if output.column not in found:
-                raise AbsentColumnError(self._explain_absent(table, output.column))
+                raise AbsentColumnError(self._explain_absent(table, output.column, found))
             if table.columns.count(found[output.column]) > 1:
                 raise InputError(f'{table.name} has two columns named "{found[output.column]}". Rename one.')
 
-    def _explain_absent(self, table: Table, name: str) -> str:
+    def _explain_absent(self, table: Table, name: str, found: dict[str, str]) -> str:
         if table.has_header:
-            return no_such_column(table.name, name, table.all_columns)
-        if name in self.schema.columns:
+            features = [f.name for f in self.schema.features if f.name in self.columns]
+            lacking = sum(feature not in found for feature in features)
+            message = no_such_column(table.name, name, table.all_columns)
+            if lacking > max(len(features) / 2, 1):
+                message += f"\nIt lacks {lacking:,} of the {len(features):,} features. {_WRONG_SCHEMA}"
+            return message
+        if name not in self.schema.columns:
+            return (
+                f'{table.name} has no header, so no column "{name}". '
+                "Add one, or list the columns in the schema."
+            )
+        if name == self.schema.label and len(table.columns) == len(self.schema.columns) - 1:
             return (
                 f"{table.name}, line 1 has {len(table.columns):,} columns, and should have "
                 f'{len(self.schema.columns):,}: the label "{name}" is absent, or the lines are short.'
             )
         return (
-            f'{table.name} has no header, so no column "{name}". Add one, or list the columns in the schema.'
+            f"{table.name} has no header and {len(table.columns):,} columns, where the schema lists "
+            f"{len(self.schema.columns):,}.\n{_WRONG_SCHEMA}"
         )
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        tally = _Tally(self._skip_bad_rows)
+        tally = Tally(self._skip_bad_rows)
         current, converters, weighs = None, [], WEIGHT not in self.columns
-        for table, found, chunk in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
+        for table, found, raw in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
             if table is not current:
                 current = table
                 converters = [(o.name, found[o.column], o.converter(table)) for o in self._outputs]
-            if batch := _convert(chunk, converters, tally):
+            if batch := convert_rows(raw, converters, tally):
                 tally.rows += len(batch)
                 weighs = weighs or bool(batch[WEIGHT].to_numpy().any())
                 yield batch
@@ -194,8 +183,8 @@ class Rows(Opened):
                 f'{self.name}, column "{self.schema.weight}": every weight is 0, so no row counts.'
             )
 
-    def _parts(self) -> Iterator[Callable[[], tuple[Table, dict[str, str], Chunk]]]:
-        def parse(table: Table, found: dict[str, str], part: Parse) -> tuple[Table, dict[str, str], Chunk]:
+    def _parts(self) -> Iterator[Callable[[], tuple[Table, dict[str, str], RawRows]]]:
+        def parse(table: Table, found: dict[str, str], part: Parse) -> tuple[Table, dict[str, str], RawRows]:
             return table, found, part()
 
         for table, found in self._tables:
@@ -203,99 +192,8 @@ class Rows(Opened):
                 yield functools.partial(parse, table, found, part)
 
 
-@dataclass
-class _Tally:
-    skip_bad_rows: bool
-    rows: int = 0
-    skipped: int = 0
-    empty: int = 0
-    first: str = ""
-
-    def bad(self, count: int, message: Callable[[], str], skippable: bool = True) -> None:
-        if not (self.skip_bad_rows and skippable):
-            raise InputError(message()) from None
-        self.first = self.first or "The first bad row: " + message().partition("\n")[0]
-        self.skipped += count
-
-    def report(self, name: str) -> None:
-        if self.skipped:
-            logger.warning(
-                f"{name}: skipped {self.skipped:,} bad row{'s' * (self.skipped > 1)}. {self.first}"
-            )
-        if self.empty:
-            logger.warning(
-                f"{name}: passed over {self.empty:,} line(s) with only separators, or the header again."
-            )
-
-
-def _convert(
-    chunk: Chunk, converters: Sequence[tuple[str, str, Convert]], tally: _Tally
-) -> pa.RecordBatch | None:
-    tally.empty += chunk.empty
-    if chunk.malformed:
-        tally.bad(len(chunk.malformed), lambda: chunk.malformed[0])
-    columns = chunk.columns
-    rows = np.arange(len(next(iter(columns.values()))))
-    while len(rows):
-        converted = {}
-        try:
-            for name, column, convert in converters:
-                converted[name] = convert(columns[column])
-            return pa.record_batch(converted)
-        except BadValues as bad:
-            row = int(rows[bad.rows.argmax()])
-            tally.bad(
-                int(bad.rows.sum()), functools.partial(_explain, bad, chunk, row, column), bad.skippable
-            )
-            rows = rows[~bad.rows]
-            columns = {name: plain(array.filter(~bad.rows)) for name, array in columns.items()}
-    return None
-
-
-def _explain(bad: BadValues, chunk: Chunk, row: int, column: str) -> str:
-    value = "an empty value" if bad.value in (None, "") else f'"{shorten(bad.value)}"'
-    return f'{chunk.locate(row)}, column "{column}": {value} {bad.cause}.\n{bad.fix}'
-
-
 def _own_schema(source: Any) -> Schema:
     table = open_tables(source)[0]
     if not isinstance(table, LibsvmTable):
         raise InputError(f"{table.name} needs a schema. Only libffm and libsvm files are read without one.")
     return table.schema()
-
-
-def _outputs(schema: Schema, labels: bool | None, keep: Sequence[str], serving: bool) -> list[_Output]:
-    features = schema.served_features if serving else schema.features
-    if taken := [f.name for f in features if f.name in (LABEL, WEIGHT, GROUP, TIME)]:
-        raise InputError(f'A feature cannot be named "{taken[0]}". Rename the column, or ignore it.')
-    outputs = [_Output(f.name, f.name, functools.partial(_converter, f)) for f in features]
-    formats = {f.name: f.format for f in schema.features if isinstance(f, Timestamp)}
-    roles: list[tuple[str, str | None, Callable[[Table], Convert]]] = [
-        (LABEL, schema.label, lambda _: _distinct(LabelReader(schema.task))),
-        (WEIGHT, schema.weight, lambda _: _distinct(WeightReader())),
-        (GROUP, schema.group, lambda _: to_categories),
-        (TIME, schema.time, lambda _: _distinct(TimeReader(formats.get(schema.time or ""), required=True))),
-    ]
-    if labels is not False:
-        outputs += [_Output(name, column, make, bool(labels)) for name, column, make in roles if column]
-    return outputs + [_Output(kept(name), name, lambda _: plain) for name in dict.fromkeys(keep)]
-
-
-def _converter(feature: Feature, table: Table) -> Convert:
-    match feature:
-        case Numeric():
-            fix = f"Fix the value, or pass --categorical {feature.name}."
-            return _distinct(NumberReader(fix, points_may_group=table.points_may_group))
-        case Timestamp():
-            return _distinct(TimeReader(feature.format))
-        case MultiValued():
-            return _distinct(functools.partial(lists.to_joined, feature))
-        case Vector():
-            return _distinct(functools.partial(lists.to_vectors, feature))
-        case SparseRow():
-            return _distinct(functools.partial(lists.to_sparse_row, feature))
-    return to_categories
-
-
-def _distinct(convert: Convert) -> Convert:
-    return functools.partial(once_a_value, convert)
