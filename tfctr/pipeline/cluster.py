@@ -56,11 +56,11 @@ class Cluster:
 
     def share_arrays(self, arrays: Mapping[str, Any]) -> None:
         """Give every worker the chief's values for these variables or NumPy arrays."""
-        for array in arrays.values() if self.worker is not None else ():
-            if isinstance(array, np.ndarray):
-                array[...] = self._from_chief(array)
-            else:
-                array.assign(self._from_chief(np.asarray(array.numpy())))
+        from tfctr.pipeline.training.arrays import assign  # It imports Keras.
+
+        if self.worker is not None:
+            for array in arrays.values():
+                assign(array, self._from_chief(np.asarray(array)))
 
     def require_same(self, description: Any) -> None:
         """Stop every worker unless all have this JSON data."""
@@ -78,9 +78,8 @@ class Cluster:
         """Over the workers."""
         import tensorflow as tf
 
-        parts = itertools.chain(
-            [values], itertools.repeat(np.zeros_like(values))
-        )  # for this worker's devices
+        # The first of this worker's devices gives the values, and the others add nothing.
+        parts = itertools.chain([values], itertools.repeat(np.zeros_like(values)))
         spread = self.strategy.experimental_distribute_values_from_function(
             lambda _: tf.constant(next(parts))
         )

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.data import LABEL
+from tfctr.data.table import plain
 from tfctr.errors import InputError
 from tfctr.pipeline.artifacts import Artifact, Store
 from tfctr.pipeline.sources import Source
@@ -111,8 +112,7 @@ def _build(
 
 def _decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A few rows, without the whole dictionaries that they point into."""
-    columns = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in batch.columns]
-    return pa.record_batch(columns, batch.schema.names)
+    return pa.record_batch(list(map(plain, batch.columns)), batch.schema.names)
 
 
 def _write(path: Path, batches: Iterable[pa.RecordBatch]) -> int:

@@ -27,7 +27,7 @@ def example_validator(statistics: Statistics, schema: Schema, published: Publish
     for feature in schema.features:
         name = feature.name
         if old_kinds.get(name) != feature.kind:
-            was = f"was {old_kinds[name]}" if name in old_kinds else "is new"
+            was = f"was {old_kinds[name]}" if name in old_kinds else "was no feature"
             findings.append(f'"{name}" {was}, and is now {feature.kind}.')
             continue
         old, new = before["features"][name], now["features"][name]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tfctr.errors import InputError
-from tfctr.pipeline.schema_gen import feature_names
+from tfctr.pipeline.schema_options import feature_names
 from tfctr.preprocessing.encoded_rows import Chunk, EncodedRows, take
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.vocabulary import FIRST_VALUE

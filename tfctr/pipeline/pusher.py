@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,12 @@ from typing import Any
 from tfctr.pipeline.gate import Skill
 from tfctr.pipeline.job import Job
 from tfctr.pipeline.negatives import CATALOGUE_FILE
+from tfctr.pipeline.strict_json import strict_json
 from tfctr.pipeline.trainer import Trained
 from tfctr.pipeline.transform import Transformed
 from tfctr.serving.exporter import export
+
+_PATHS = ("schema", "validation", "test", "warm_start", "output", "workdir", "tensorboard")
 
 
 def pusher(
@@ -25,21 +27,11 @@ def pusher(
         if digest not in job.unfinished
     ]
     options = settings.get_config()
-    for name in options.keys() & {
-        "schema",
-        "validation",
-        "test",
-        "warm_start",
-        "output",
-        "workdir",
-        "tensorboard",
-    }:
-        options[name] = Path(
-            str(options[name])
-        ).name  # An export travels, and its folders are nobody's business.
+    # An export travels, and the folders that it was made in are nobody's business.
+    options |= {name: Path(str(options[name])).name for name in _PATHS if name in options}
     metadata = {
         "settings": {**options, **trained.about["settings"]},
-        "metrics": json.loads(json.dumps(scores), parse_constant=lambda _: None),  # JSON has no NaN.
+        "metrics": strict_json(scores),
         "data": {"files": [*(start.learnt_files if start else []), *files], "unfinished": job.unfinished},
         "training": {
             "artifact": trained.artifact.key,

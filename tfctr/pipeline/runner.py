@@ -17,7 +17,8 @@ from tfctr.pipeline.cluster import find_cluster, worker_number
 from tfctr.pipeline.job import Job, Result
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.schema_gen import schema_gen, schema_table
-from tfctr.pipeline.sources import Source, scoring_schema
+from tfctr.pipeline.sources import open_sources
+from tfctr.preprocessing.inference import Inference
 from tfctr.serving.folders import is_version
 from tfctr.settings import Settings
 from tfctr.terminal import logger
@@ -56,39 +57,36 @@ def run(data: Any, settings: Settings) -> Result:
 
 
 def open_job(data: Any, settings: Settings, store: Store) -> Job:
+    """Its sources have no "data" if the model to continue from has learnt every file."""
     published = Published.newest_in(settings.output) if settings.output else None
-    start = None
-    if (
-        settings.warm_start
-        and settings.output
-        and Path(settings.warm_start).resolve() == Path(settings.output).resolve()
-    ):
-        start = published
-        if start is None:  # A daily job's first day.
-            logger.info(f"{settings.output} has no model to continue from yet, so this run starts afresh.")
-    elif settings.warm_start:
-        start = Published(settings.warm_start)
+    start = _model_to_continue(settings, published)
+    kept = start or published
     with store.timed("SchemaGen"):
-        kept = start or published
         found = schema_gen(data, settings, kept.schema if kept else None)
-        sources = {"data": Source.open(data, found.schema, settings.skip_bad_rows)}
-        for name, source in {"validation": settings.validation, "test": settings.test}.items():
-            if source is not None:
-                schema = scoring_schema(source, found.schema, settings.skip_bad_rows)
-                sources[name] = Source.open(source, schema, settings.skip_bad_rows)
-    found.schema.save(schema_file := settings.work_folder / "schema.toml")
-    origin = f", kept from {kept.version}" if kept and settings.schema is None else ""
-    logger.info(f"Schema{origin} (to change it, edit a copy of {schema_file} and pass it as --schema):")
-    logger.info(schema_table(found.columns))
+        sources = open_sources(data, found.schema, settings)
+    _show_schema(found, settings, kept)
     if start:
         whole = sources.pop("data")
-        if new := whole.without({file["digest"] for file in start.learnt_files}, settings.skip_bad_rows):
-            sources["data"] = new
-        if new is not whole:
-            logger.info(
-                f"Left out {len(whole.digests) - len(new.digests if new else ())} file(s) already learnt."
-            )
+        if unlearnt := whole.unlearnt_by(start, settings.skip_bad_rows):
+            sources["data"] = unlearnt
     if settings.threads:
         pa.set_cpu_count(settings.threads)
     start_tensorflow(settings.threads)
     return Job(settings, found.schema, sources, published, start, store, find_cluster(settings.distribute))
+
+
+def _model_to_continue(settings: Settings, published: Published | None) -> Published | None:
+    if not settings.warm_start:
+        return None
+    if not settings.output or Path(settings.warm_start).resolve() != Path(settings.output).resolve():
+        return Published(settings.warm_start)
+    if published is None:  # A daily job's first day.
+        logger.info(f"{settings.output} has no model to continue from yet, so this run starts afresh.")
+    return published
+
+
+def _show_schema(found: Inference, settings: Settings, kept: Published | None) -> None:
+    found.schema.save(file := settings.work_folder / "schema.toml")
+    origin = f", kept from {kept.version}" if kept and settings.schema is None else ""
+    logger.info(f"Schema{origin} (to change it, edit a copy of {file} and pass it as --schema):")
+    logger.info(schema_table(found.columns))

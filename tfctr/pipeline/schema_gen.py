@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +10,9 @@ from tfctr.data.names import match_names, no_such_column
 from tfctr.data.presets import load_schema
 from tfctr.data.rows import AbsentColumnError
 from tfctr.errors import InputError
+from tfctr.pipeline.schema_options import check_roles, with_column_options, with_encoding_options
 from tfctr.preprocessing.inference import LEFT_OUT, Column, Inference, describe, infer_schema
-from tfctr.schema import ROLES, Categorical, Feature, MultiValued, Numeric, Schema, SparseRow, Tokens
+from tfctr.schema import ROLES, Schema
 from tfctr.settings import Settings
 from tfctr.terminal import render_table
 
@@ -33,21 +33,17 @@ def schema_gen(
             **{name: getattr(settings, name) for name in (*ROLES, "ignore", "numeric", "multi_valued")},
             skip_bad_rows=settings.skip_bad_rows,
         )
-        schema = _with_encoding_options(found.schema, settings)
+        schema, columns = with_encoding_options(found.schema, settings), found.columns
     else:
-        schema = _with_encoding_options(_with_column_options(given, settings, task), settings)
-        found = Inference(schema, describe(schema))
+        schema = with_encoding_options(with_column_options(given, settings, task), settings)
+        columns = describe(schema)
     if needs_label:
-        _check_roles(schema, settings)
-    if given is None:
-        return Inference(schema, found.columns)
-    listed = {column.name for column in found.columns}
-    unused = [
-        name for name in _unused_columns(data, schema, given, settings, needs_label) if name not in listed
-    ]
-    return Inference(
-        schema, [*found.columns, *(Column(name, LEFT_OUT, "not in the schema") for name in unused)]
-    )
+        check_roles(schema, settings)
+    if given is not None:
+        listed = {column.name for column in columns}
+        unused = _unused_columns(data, schema, given, settings, needs_label)
+        columns = [*columns, *(Column(n, LEFT_OUT, "not in the schema") for n in unused if n not in listed)]
+    return Inference(schema, columns)
 
 
 def _unused_columns(data: Any, schema: Schema, given: Schema, settings: Settings, labels: bool) -> list[str]:
@@ -67,12 +63,6 @@ def _unused_columns(data: Any, schema: Schema, given: Schema, settings: Settings
     return rows.unread
 
 
-def feature_names(schema: Schema, names: Sequence[str]) -> list[str]:
-    """The features that the user means by these names."""
-    spelt = match_names(names, [feature.name for feature in schema.features])
-    return [schema[spelt.get(name, name)].name for name in names]
-
-
 def schema_table(columns: Sequence[Column]) -> str:
     if all(column.missing is None for column in columns):
         roles = {role: [c.name for c in columns if c.role == role] for role in (c.role for c in columns)}
@@ -89,63 +79,3 @@ def schema_table(columns: Sequence[Column]) -> str:
         for c in columns
     ]
     return render_table(["column", "used as", "missing", "distinct", "example", "why"], rows)
-
-
-def _with_column_options(schema: Schema, settings: Settings, task: str | None) -> Schema:
-    roles = {role: getattr(settings, role) for role in ROLES if getattr(settings, role)}
-    features = {feature.name: feature for feature in schema.features}
-    known = [*features, *filter(None, (getattr(schema, role) for role in ROLES))]
-    spelt = match_names([*roles.values(), *settings.ignore, *settings.categorical, *settings.numeric], known)
-    roles = {role: spelt.get(name, name) for role, name in roles.items()}
-    kinds = {Categorical: settings.categorical, Numeric: settings.numeric, MultiValued: settings.multi_valued}
-    for kind, names in kinds.items():
-        for name in (spelt.get(name, name) for name in names):
-            if not isinstance(features.get(name), kind):
-                features[name] = kind(name)
-    dropped = {*(spelt.get(name) for name in settings.ignore), roles.get("label"), roles.get("weight")}
-    return dataclasses.replace(
-        schema,
-        features=[feature for feature in features.values() if feature.name not in dropped],
-        task=task or schema.task,
-        **roles,
-    )
-
-
-def _with_encoding_options(schema: Schema, settings: Settings) -> Schema:
-    items = [schema[name] for name in feature_names(schema, [settings.item] if settings.item else [])]
-    item_vocabulary = [item.vocabulary for item in items if isinstance(item, Tokens)]
-
-    def adjusted(feature: Feature) -> Feature:
-        options: dict[str, Any] = {}
-        if isinstance(feature, Tokens):
-            options = {"min_count": settings.min_count, "max_size": settings.max_vocabulary}
-            options["hash_buckets"] = settings.hash_buckets
-            if (
-                feature.name in item_vocabulary
-            ):  # Rare items would share a row, and look like one popular item.
-                options["min_count"] = settings.min_count or feature.min_count or 1
-        elif isinstance(feature, Numeric):
-            options = {"encoding": settings.numeric_encoding}
-        return dataclasses.replace(feature, **{name: value for name, value in options.items() if value})
-
-    names = feature_names(schema, list(settings.training_only))
-    fixed = {**schema.training_only, **dict(zip(names, settings.training_only.values(), strict=True))}
-    return dataclasses.replace(schema, features=list(map(adjusted, schema.features)), training_only=fixed)
-
-
-def _check_roles(schema: Schema, settings: Settings) -> None:
-    if schema.label is None and not settings.item:
-        other = "--item to rank from positives alone" if schema.task == "ranking" else "--schema"
-        raise InputError(f"Name the column to predict with --label, or pass {other}.")
-    if schema.task == "ranking" and not (schema.group or settings.item):
-        raise InputError("Ranking compares the rows of a group: pass --group, or --item to sample negatives.")
-    if settings.label_delay and not schema.time:
-        raise InputError("--label-delay needs the rows' time: pass --time.")
-    if schema.task != "binary" and (settings.platt or settings.negative_rate * settings.downsample < 1):
-        raise InputError("--platt, --negative-rate and --downsample are for the binary task.")
-    if settings.item:
-        item, *_ = feature_names(schema, [settings.item, *(settings.item_features or ())])
-        if not isinstance(schema[item], Categorical) or any(
-            isinstance(f, SparseRow) for f in schema.features
-        ):
-            raise InputError(f'--item needs a categorical column, and "{item}" is {schema[item].kind}.')

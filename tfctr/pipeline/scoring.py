@@ -16,7 +16,7 @@ _POSITIVES_AT_ONCE = 1000
 
 
 def score(predict: Callable[[Chunk], np.ndarray], chunks: Iterable[Chunk]) -> Chunk:
-    """ "predictions" and "labels", and "weights" and "groups" if the rows have them."""
+    """The rows' "predictions" and "labels", and "weights" and "groups" if they have them."""
     kept = ("labels", "weights", "groups")
     return concatenate(
         {"predictions": predict(batch_of(chunk)), **{key: chunk[key] for key in kept if key in chunk}}

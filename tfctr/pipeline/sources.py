@@ -12,7 +12,9 @@ from typing import Any
 
 from tfctr import data
 from tfctr.data.files import partitions_of
+from tfctr.pipeline.published import Published
 from tfctr.schema import Schema
+from tfctr.settings import Settings
 from tfctr.terminal import logger
 
 
@@ -32,15 +34,27 @@ class Source:
         on_disk = all(isinstance(part, str | Path) for part in parts)
         return cls(rows, digests, digests if on_disk else uuid.uuid4().hex, on_disk)
 
-    def without(self, learnt: set[str], skip_bad_rows: bool) -> Source | None:
-        """This source less the files whose content is among `learnt`. None if nothing is left."""
+    def unlearnt_by(self, model: Published, skip_bad_rows: bool) -> Source | None:
+        """This source less the files that `model` has learnt. None if nothing is left."""
+        learnt = {file["digest"] for file in model.learnt_files}
         new = {file: d for file, d in zip(self.rows.files, self.digests, strict=True) if d not in learnt}
         if len(new) == len(self.digests) or not self.on_disk:
             return self
+        logger.info(f"Left out {len(self.digests) - len(new)} file(s) already learnt.")
         if not new:
             return None
         rows = data.read(list(new), self.rows.schema, labels=True, skip_bad_rows=skip_bad_rows)
         return Source(rows, list(new.values()), list(new.values()))
+
+
+def open_sources(source: Any, schema: Schema, settings: Settings) -> dict[str, Source]:
+    """By name: "data", and "validation" and "test" if the settings have them."""
+    skip = settings.skip_bad_rows
+    sources = {"data": Source.open(source, schema, skip)}
+    for name, scored in {"validation": settings.validation, "test": settings.test}.items():
+        if scored is not None:
+            sources[name] = Source.open(scored, scoring_schema(scored, schema, skip), skip)
+    return sources
 
 
 def scoring_schema(source: Any, schema: Schema, skip_bad_rows: bool) -> Schema:

@@ -1,0 +1,78 @@
+"""What a run's options change in a schema, and what they need of it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from tfctr.data.names import match_names
+from tfctr.errors import InputError
+from tfctr.schema import ROLES, Categorical, Feature, MultiValued, Numeric, Schema, SparseRow, Tokens
+from tfctr.settings import Settings
+
+
+def feature_names(schema: Schema, names: Sequence[str]) -> list[str]:
+    """The features that the user means by these names."""
+    spelt = match_names(names, [feature.name for feature in schema.features])
+    return [schema[spelt.get(name, name)].name for name in names]
+
+
+def with_column_options(schema: Schema, settings: Settings, task: str | None) -> Schema:
+    """With the roles and kinds that the options give to columns. An inferred schema has them already."""
+    roles = {role: getattr(settings, role) for role in ROLES if getattr(settings, role)}
+    features = {feature.name: feature for feature in schema.features}
+    known = [*features, *filter(None, (getattr(schema, role) for role in ROLES))]
+    spelt = match_names([*roles.values(), *settings.ignore, *settings.categorical, *settings.numeric], known)
+    roles = {role: spelt.get(name, name) for role, name in roles.items()}
+    kinds = {Categorical: settings.categorical, Numeric: settings.numeric, MultiValued: settings.multi_valued}
+    for kind, names in kinds.items():
+        for name in (spelt.get(name, name) for name in names):
+            if not isinstance(features.get(name), kind):
+                features[name] = kind(name)
+    dropped = {*(spelt.get(name) for name in settings.ignore), roles.get("label"), roles.get("weight")}
+    return dataclasses.replace(
+        schema,
+        features=[feature for feature in features.values() if feature.name not in dropped],
+        task=task or schema.task,
+        **roles,
+    )
+
+
+def with_encoding_options(schema: Schema, settings: Settings) -> Schema:
+    items = [schema[name] for name in feature_names(schema, [settings.item] if settings.item else [])]
+    item_vocabulary = [item.vocabulary for item in items if isinstance(item, Tokens)]
+
+    def adjusted(feature: Feature) -> Feature:
+        options: dict[str, Any] = {}
+        if isinstance(feature, Tokens):
+            options = {"min_count": settings.min_count, "max_size": settings.max_vocabulary}
+            options["hash_buckets"] = settings.hash_buckets
+            # Rare items would share a row, and look like one popular item.
+            if feature.name in item_vocabulary:
+                options["min_count"] = settings.min_count or feature.min_count or 1
+        elif isinstance(feature, Numeric):
+            options = {"encoding": settings.numeric_encoding}
+        return dataclasses.replace(feature, **{name: value for name, value in options.items() if value})
+
+    names = feature_names(schema, list(settings.training_only))
+    fixed = {**schema.training_only, **dict(zip(names, settings.training_only.values(), strict=True))}
+    return dataclasses.replace(schema, features=list(map(adjusted, schema.features)), training_only=fixed)
+
+
+def check_roles(schema: Schema, settings: Settings) -> None:
+    if schema.label is None and not settings.item:
+        other = "--item to rank from positives alone" if schema.task == "ranking" else "--schema"
+        raise InputError(f"Name the column to predict with --label, or pass {other}.")
+    if schema.task == "ranking" and not (schema.group or settings.item):
+        raise InputError("Ranking compares the rows of a group: pass --group, or --item to sample negatives.")
+    if settings.label_delay and not schema.time:
+        raise InputError("--label-delay needs the rows' time: pass --time.")
+    if schema.task != "binary" and (settings.platt or settings.negative_rate * settings.downsample < 1):
+        raise InputError("--platt, --negative-rate and --downsample are for the binary task.")
+    if settings.item:
+        item, *_ = feature_names(schema, [settings.item, *(settings.item_features or ())])
+        if not isinstance(schema[item], Categorical) or any(
+            isinstance(f, SparseRow) for f in schema.features
+        ):
+            raise InputError(f'--item needs a categorical column, and "{item}" is {schema[item].kind}.')
