@@ -212,3 +212,49 @@ def test_a_run_leaves_the_programs_logging_alone(train, monkeypatch):
     monkeypatch.setattr(logging.root, "handlers", [])
     train(log(500))
     assert logging.root.handlers == []
+
+
+@pytest.mark.parametrize("options", [{"label_delay": "1d"}, {"refit": False}])
+def test_a_log_that_is_learnt_in_part_is_parsed_once_and_not_at_all_by_a_rerun(
+    train, tmp_path, monkeypatch, options
+):
+    for day in (1, 2, 3):
+        saved(log(200, seed=day), tmp_path / "log" / f"date=2026-01-0{day}" / "part.csv")
+    parsed, batches = [], tfctr.data.Rows.__iter__
+
+    def counted(rows):
+        for batch in batches(rows):
+            parsed.append(len(batch) * (tfctr.data.TIME in batch.schema.names))
+            yield batch
+
+    schema = tfctr.Schema(label="click", time="date", features=[tfctr.Categorical("ad")])
+    monkeypatch.setattr(tfctr.data.Rows, "__iter__", counted)
+    for _ in range(2):
+        version = train(tmp_path / "log", schema=schema, epochs=1, **options).version
+        assert sum(parsed) == 600 and len(read_metadata(version)["data"]["unfinished"]) == 1
+
+
+def test_late_rows_do_not_move_back_the_time_up_to_which_a_file_is_learnt(train, tmp_path):
+    def hours(name, *times):
+        when = np.datetime64("2026-03-01") + np.repeat(times, 100).astype("m8[h]")
+        return saved(log(len(when)).assign(when=when), tmp_path / name)
+
+    def learnt_until(files, **options):
+        given = {"time": "when", "ignore": "when", "warm_start": tmp_path / "model", "epochs": 1}
+        version = train(files, force=True, refit=False, **given, **options).version
+        return read_metadata(version)["data"]["unfinished"]
+
+    first = hours("first.csv", 10, 11, 12)
+    ((digest, time),) = learnt_until([first]).items()
+    assert learnt_until([first, hours("late.csv", 1, 2, 3, 4, 5, 6, 7, 8, 9)])[digest] == time
+
+
+def test_runs_that_fail_do_not_pile_up_artifacts(train, tmp_path, monkeypatch):
+    def fail(*_):
+        raise tfctr.errors.TrainingError("The loss is NaN.")
+
+    monkeypatch.setattr(trainer, "_train", fail)
+    for seed in range(3):
+        with pytest.raises(tfctr.errors.TrainingError):
+            train(log(100, seed))
+    assert len(list(tmp_path.glob(".tfctr/model/artifacts/ExampleGen-*"))) == 2

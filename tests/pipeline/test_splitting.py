@@ -16,7 +16,7 @@ def split(tmp_path):
         settings, store = Settings(label="click", workdir=tmp_path, **options), Store(tmp_path)
         with store.locked():
             job = open_job(data, settings, store)
-            examples = example_gen(store, job.sources, job.schema, settings)
+            examples = example_gen(job)
             run.schema = job.schema
             return np.concatenate([splits for _, splits in examples.split_batches()])
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tfctr.pipeline import gate, scoring
 from tfctr.pipeline.example_gen import Examples
+from tfctr.pipeline.job import Job
 from tfctr.pipeline.negatives import Catalogue
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.sampling import weigh_negatives
@@ -34,9 +35,8 @@ class Evaluation:
     warnings: list[str] = field(default_factory=list)
 
 
-def evaluator(
-    examples: Examples, data: Transformed, trained: Trained, published: Published | None, test_is_unseen: bool
-) -> Evaluation:
+def evaluator(job: Job, examples: Examples, data: Transformed, trained: Trained) -> Evaluation:
+    published, test_is_unseen = job.published, _test_is_unseen(job)
     task, predict = data.encoder.schema.task, Scorer(trained.model, data.encoder)
     has_test = examples.rows["test"] > 0
     gate_rows = "test" if has_test and test_is_unseen else HELD_OUT if examples.rows[HELD_OUT] else None
@@ -61,6 +61,17 @@ def evaluator(
     else:
         result.refusals += filter(None, [*_compare(result, examples, data, published), calibration])
     return result
+
+
+def _test_is_unseen(job: Job) -> bool:
+    if (test := job.sources.get("test")) is None:
+        return True
+    others = [source for name, source in job.sources.items() if name != "test"]
+    learnt = {file["digest"] for model in job.earlier_models for file in model.learnt_files}
+    learnt.update(*(model.unfinished_files for model in job.earlier_models))
+    learnt.update(*(source.digests for source in others))
+    same_object = any(test.rows.source is other.rows.source for other in others)  # in memory, so no digest
+    return learnt.isdisjoint(test.digests) and not same_object
 
 
 def _compare(

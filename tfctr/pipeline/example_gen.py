@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,11 @@ import pyarrow as pa
 from tfctr.data import LABEL
 from tfctr.data.table import plain
 from tfctr.errors import InputError
-from tfctr.pipeline.artifacts import Artifact, Store
-from tfctr.pipeline.sources import Source
+from tfctr.pipeline.artifacts import Artifact
+from tfctr.pipeline.job import Job
 from tfctr.pipeline.splitting import GATE, KEYS, TOO_RECENT, TRAIN, VALIDATION, Splitter
+from tfctr.pipeline.unfinished import Remainder
 from tfctr.preprocessing.leakage import leaks
-from tfctr.schema import Schema
-from tfctr.settings import Settings
 from tfctr.terminal import logger, progress
 
 _LEAK_SAMPLE = 10_000
@@ -44,54 +43,45 @@ class Examples:
         return (self.artifact.path / f"{name}.arrow").exists()
 
 
-def example_gen(store: Store, sources: Mapping[str, Source], schema: Schema, settings: Settings) -> Examples:
-    splitter = Splitter(schema, settings.seed, by_group=bool(schema.group) and not settings.item)
+def example_gen(job: Job) -> Examples:
+    settings, remainder = job.settings, Remainder.of(job)
+    splitter = Splitter(job.schema, settings.seed, by_group=bool(job.schema.group) and not settings.item)
     inputs = {
-        "sources": {name: source.key for name, source in sources.items()},
-        "schema": schema.get_config(),
+        "sources": {name: source.key for name, source in job.sources.items()},
+        "schema": job.schema.get_config(),
         "options": [settings.seed, splitter.by_group, settings.label_delay, settings.skip_bad_rows],
+        "remainder": remainder and [remainder.learnt_until, job.refits],
     }
-    examples = Examples(store.get("ExampleGen", inputs, lambda f: _build(f, sources, splitter, settings)))
+    examples = Examples(job.store.get("ExampleGen", inputs, lambda f: _build(f, job, splitter, remainder)))
     counts = ", ".join(f"{rows:,} {name}" for name, rows in examples.rows.items() if rows)
     logger.info(f"Rows: {counts}.")
     return examples
 
 
-def _build(
-    folder: Path, sources: Mapping[str, Source], splitter: Splitter, settings: Settings
-) -> dict[str, Any]:
+def _build(folder: Path, job: Job, splitter: Splitter, remainder: Remainder | None) -> dict[str, Any]:
+    log, keys_file = remainder or job.sources["data"].rows, folder / "keys.arrow"
+    others = {name: source.rows for name, source in job.sources.items() if name != "data"}
     # The small files go first, so that a fault in one shows before the long read.
-    files = {n: _write(folder / f"{n}.arrow", source.rows) for n, source in sources.items() if n != "data"}
-    log, keys_file = sources["data"].rows, folder / "keys.arrow"
-    with pa.ipc.new_stream(str(keys_file), KEYS) as keys, progress("Reading") as advance:
-
-        def keyed() -> Iterator[pa.RecordBatch]:
-            rows = 0
-            for batch in log:
-                keys.write_batch(splitter.keys(batch, rows))
-                rows += len(batch)
-                advance(len(batch))
-                yield batch
-
-        total = _write(folder / "data.arrow", keyed())
-    plan, gate = splitter.plan(keys_file, "validation" not in sources, settings.label_delay)
+    files = {name: _write(folder / f"{name}.arrow", rows) for name, rows in others.items()}
+    total = _write(folder / "data.arrow", _noting_keys(log, splitter, keys_file))
+    plan = splitter.plan(keys_file, "validation" not in files, job.settings.label_delay)
     keys_file.unlink()
 
     counts, lowest, highest, sample = np.zeros(4, int), np.inf, -np.inf, []
     with (folder / "splits").open("wb") as file:
         for batch in _read(folder / "data.arrow"):
-            splits = splitter.assign(batch, int(counts.sum()), plan, gate).astype(np.uint8)
+            splits = splitter.assign(batch, int(counts.sum()), plan)
             file.write(splits.data)
             counts += np.bincount(splits, minlength=4)
             if LABEL in batch.schema.names:
                 labels = batch[LABEL].to_numpy()[splits == TRAIN]
                 lowest, highest = labels.min(initial=lowest), labels.max(initial=highest)
-            sample.append(_decoded(batch.take(np.arange(0, len(batch), total // _LEAK_SAMPLE + 1))))
+            sample.append(decoded(batch.take(np.arange(0, len(batch), total // _LEAK_SAMPLE + 1))))
     if not counts[TRAIN]:
         raise InputError(f"{log.name} has too few groups: none is left to train on. Leave --group out.")
-    if lowest == highest and not settings.item:
+    if lowest == highest and not job.settings.item:
         raise InputError(
-            f'{log.name}, column "{splitter.schema.label}": every training row has the label {lowest:g}. '
+            f'{log.name}, column "{job.schema.label}": every training row has the label {lowest:g}. '
             "With one class only there is nothing to learn."
         )
     rows = {
@@ -100,18 +90,30 @@ def _build(
         "held out": counts[GATE],
         "test": files.get("test", 0),
         "too recent for their label": counts[TOO_RECENT],
-        "skipped as bad": sum(source.rows.skipped for source in sources.values()),
+        "skipped as bad": log.skipped + sum(other.skipped for other in others.values()),
     }
+    learnt_until = plan.above if plan.by_time and not job.refits else plan.newest
     return {
         "rows": {name: int(count) for name, count in rows.items()},
-        "trained_until": plan["above"] if plan["by"] == "time" else None,
-        "validation_by": "file" if "validation" in files else {"draw": "random", "time": "time"}[plan["by"]],
-        "warnings": leaks(pa.Table.from_batches(sample), splitter.schema),
+        "unfinished": remainder.unfinished(learnt_until) if remainder else {},
+        "validation_by": "file" if "validation" in files else "time" if plan.by_time else "random",
+        "warnings": leaks(pa.Table.from_batches(sample), job.schema),
     }
 
 
-def _decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """A few rows, without the whole dictionaries that they point into."""
+def _noting_keys(log: Iterable[pa.RecordBatch], splitter: Splitter, path: Path) -> Iterator[pa.RecordBatch]:
+    """The log's batches. On the way, what decides each row's split is written to `path`."""
+    with pa.ipc.new_stream(str(path), KEYS) as keys, progress("Reading") as advance:
+        rows = 0
+        for batch in log:
+            keys.write_batch(splitter.keys(batch, rows))
+            rows += len(batch)
+            advance(len(batch))
+            yield batch
+
+
+def decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The rows, without the whole dictionaries that they point into."""
     return pa.record_batch(list(map(plain, batch.columns)), batch.schema.names)
 
 

@@ -42,4 +42,12 @@ class Job:
     start: Published | None  # the model to continue from
     store: Store
     cluster: Cluster
-    unfinished: dict[str, float] = field(default_factory=dict)  # as in `Published.unfinished_files`
+
+    @property
+    def refits(self) -> bool:
+        """Whether validation rows are learnt at the end. Never the user's file, nor rows that calibrate."""
+        return self.settings.refit and "validation" not in self.sources and not self.settings.platt
+
+    @property
+    def earlier_models(self) -> list[Published]:
+        return [model for model in (self.published, self.start) if model]

@@ -41,7 +41,7 @@ class Published:
 
     @property
     def unfinished_files(self) -> dict[str, float]:
-        """By digest, the time up to which a file was learnt, where its later rows were too recent."""
+        """By digest, the time up to which a file was learnt, where its later rows were not."""
         return self.metadata.get("data", {}).get("unfinished", {})
 
     @property

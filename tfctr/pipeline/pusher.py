@@ -6,25 +6,33 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tfctr.pipeline.example_gen import Examples
 from tfctr.pipeline.gate import Skill
 from tfctr.pipeline.job import Job
 from tfctr.pipeline.negatives import CATALOGUE_FILE
 from tfctr.pipeline.strict_json import strict_json
 from tfctr.pipeline.trainer import Trained
 from tfctr.pipeline.transform import Transformed
+from tfctr.pipeline.unfinished import unfinished_elsewhere
 from tfctr.serving.exporter import export
 
 _PATHS = ("schema", "validation", "test", "warm_start", "output", "workdir", "tensorboard")
 
 
 def pusher(
-    job: Job, data: Transformed, trained: Trained, scores: Mapping[str, Any], skill: Skill | None
+    job: Job,
+    examples: Examples,
+    data: Transformed,
+    trained: Trained,
+    scores: Mapping[str, Any],
+    skill: Skill | None,
 ) -> Path:
     settings, source, start = job.settings, job.sources["data"], job.start
+    unfinished = unfinished_elsewhere(job) | examples.about["unfinished"]
     files = [
         {"name": file.name, "digest": digest}
         for file, digest in zip(source.rows.files, source.digests, strict=True)
-        if digest not in job.unfinished
+        if digest not in unfinished
     ]
     options = settings.get_config()
     # An export travels, and the folders that it was made in are nobody's business.
@@ -32,7 +40,7 @@ def pusher(
     metadata = {
         "settings": {**options, **trained.about["settings"]},
         "metrics": strict_json(scores),
-        "data": {"files": [*(start.learnt_files if start else []), *files], "unfinished": job.unfinished},
+        "data": {"files": [*(start.learnt_files if start else []), *files], "unfinished": unfinished},
         "training": {
             "artifact": trained.artifact.key,
             "rows": trained.about["rows"],

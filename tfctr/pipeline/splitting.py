@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,20 @@ _FEWEST_TO_VALIDATE, FEWEST_TO_GATE = 50, 1000
 KEYS = pa.schema(
     [("row", pa.int64()), ("identity", pa.uint64()), ("draw", pa.float64()), ("time", pa.float64())]
 )
+_Query = Callable[..., list[np.ndarray]]  # from SQL about the table `keys`, and its parameters, to columns
+
+
+class AllTooRecentError(InputError):
+    """--label-delay leaves no row."""
+
+
+class Plan(NamedTuple):
+    """The cut-offs between the splits."""
+
+    newest: float  # A later row is too recent for its label.
+    gate: np.ndarray  # the numbers of the gate's rows, in order
+    above: float = np.inf  # A row whose draw is higher, or with `by_time` whose time is, validates.
+    by_time: bool = False
 
 
 def validation_rows(rows: int) -> int:
@@ -52,10 +67,7 @@ class Splitter:
         identity = fingerprint_column(batch[GROUP]).view(np.uint64) if whole else self._identity(batch)
         return pa.record_batch([rows, identity, self._draws(batch, rows), _times(batch)], schema=KEYS)
 
-    def plan(
-        self, keys_file: Path, validate: bool, label_delay: float | None
-    ) -> tuple[dict[str, Any], np.ndarray]:
-        """The cut-offs for `assign`, and the numbers of the gate's rows."""
+    def plan(self, keys_file: Path, validate: bool, label_delay: float | None) -> Plan:
         with database.connect(memory_limit="256MB", spill=keys_file.parent / "spill") as db:
 
             def query(sql: str, *values: Any) -> list[np.ndarray]:
@@ -66,38 +78,37 @@ class Splitter:
                     ]
 
             (newest,) = query("SELECT max(time) FROM keys")[0] - (label_delay or 0)
-            (rows,), (oldest,) = query("SELECT count(*), min(time) FROM keys WHERE time <= ?", newest)
+            usable = "FROM keys WHERE time <= ?"
+            (rows,), (oldest,), (latest,) = query(f"SELECT count(*), min(time), max(time) {usable}", newest)
             if not rows:
-                raise InputError("--label-delay leaves no rows: all of them are more recent than that.")
-            plan = {"newest": newest, "by": "draw", "above": np.inf}
-            if validate and rows >= _FEWEST_TO_VALIDATE:
-                wanted = validation_rows(rows)
-                (periods,) = query("SELECT count(*) FROM keys WHERE time > ? AND time <= ?", oldest, newest)[
-                    0
-                ]
-                if self.schema.time and not periods:
-                    logger.warning("All rows have the same time, so validation rows are drawn at random.")
-                by = "time" if periods else "draw"
-                (top,) = query(
-                    f"SELECT {by} FROM keys WHERE time <= ? ORDER BY 1 DESC LIMIT {wanted}", newest
+                raise AllTooRecentError(
+                    "--label-delay leaves no rows: all of them are within that time of the latest. "
+                    "Add older rows, or shorten it."
                 )
-                (least,) = query(f"SELECT min({by}) FROM keys WHERE time <= ?", newest)[0]
-                # Rows that tie stay together, and the earliest are always left to train on.
-                plan |= {"by": by, "above": max(np.nextafter(top[-1], -np.inf), least)}
-            copy = "0" if self._gate_by_group else "row_number() OVER (PARTITION BY identity ORDER BY row)"
-            numbered = f"SELECT row, identity % {GATE_EVERY} + {copy} AS turn FROM keys"
-            (gate,) = query(f"SELECT row FROM ({numbered}) WHERE turn % {GATE_EVERY} = 0 ORDER BY row")
-        return plan, gate if rows >= FEWEST_TO_GATE else gate[:0]
+            gate = self._gate_rows(query) if rows >= FEWEST_TO_GATE else np.empty(0, np.int64)
+            if not validate or rows < _FEWEST_TO_VALIDATE:
+                return Plan(newest, gate)
+            by_time = bool(oldest < latest)
+            if self.schema.time and not by_time:
+                logger.warning("All rows have the same time, so validation rows are drawn at random.")
+            key = "time" if by_time else "draw"
+            (top,) = query(f"SELECT {key} {usable} ORDER BY 1 DESC LIMIT {validation_rows(rows)}", newest)
+            (least,) = query(f"SELECT min({key}) {usable}", newest)[0]
+        # Rows that tie stay together, and the earliest are always left to train on.
+        return Plan(newest, gate, max(np.nextafter(top[-1], -np.inf), least), by_time)
 
-    def assign(
-        self, batch: pa.RecordBatch, first_row: int, plan: dict[str, Any], gate: np.ndarray
-    ) -> np.ndarray:
+    def assign(self, batch: pa.RecordBatch, first_row: int, plan: Plan) -> np.ndarray:
         rows, times = np.arange(first_row, first_row + len(batch)), _times(batch)
-        keys = times if plan["by"] == "time" else self._draws(batch, rows)
-        splits = np.where(keys > plan["above"], VALIDATION, TRAIN)
-        splits[gate[slice(*np.searchsorted(gate, [rows[0], rows[-1] + 1]))] - first_row] = GATE
-        splits[times > plan["newest"]] = TOO_RECENT
+        keys = times if plan.by_time else self._draws(batch, rows)
+        splits = np.where(keys > plan.above, VALIDATION, TRAIN).astype(np.uint8)
+        splits[plan.gate[slice(*np.searchsorted(plan.gate, [rows[0], rows[-1] + 1]))] - first_row] = GATE
+        splits[times > plan.newest] = TOO_RECENT
         return splits
+
+    def _gate_rows(self, query: _Query) -> np.ndarray:
+        copy = "0" if self._gate_by_group else "row_number() OVER (PARTITION BY identity ORDER BY row)"
+        numbered = f"SELECT row, identity % {GATE_EVERY} + {copy} AS turn FROM keys"
+        return query(f"SELECT row FROM ({numbered}) WHERE turn % {GATE_EVERY} = 0 ORDER BY row")[0]
 
     def _draws(self, batch: pa.RecordBatch, rows: np.ndarray) -> np.ndarray:
         units = fingerprint_column(batch[GROUP]) if self.by_group else rows
