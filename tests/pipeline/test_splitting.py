@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from tests.logs import log, saved
+from tfctr.errors import InputError
 from tfctr.pipeline.artifacts import Store
 from tfctr.pipeline.example_gen import example_gen
 from tfctr.pipeline.runner import open_job
@@ -74,3 +75,16 @@ def test_the_gate_takes_no_user_whole(split):
     splits = pd.Series(split(rows, group="user"))
     assert (splits == GATE).groupby(rows.user).mean().max() < 0.5
     assert splits[splits != GATE].groupby(rows.user).nunique().max() == 1
+
+
+@pytest.mark.parametrize(
+    ("requests", "task", "message"),
+    [
+        ("r", "binary", "the same value in every row"),
+        ("", "ranking", "the same value in every row"),
+        ([f"r{i}" for i in range(200)], "ranking", "nothing to rank"),
+    ],
+)
+def test_a_column_that_makes_no_groups_is_refused(split, requests, task, message):
+    with pytest.raises(InputError, match=f'"request" has .*{message}'):
+        split(log(200).assign(request=requests), group="request", task=task)

@@ -85,6 +85,8 @@ class Splitter:
                     "--label-delay leaves no rows: all of them are within that time of the latest. "
                     "Add older rows, or shorten it."
                 )
+            if self.by_group and rows >= _FEWEST_TO_VALIDATE:
+                self._check_groups(query)
             gate = self._gate_rows(query) if rows >= FEWEST_TO_GATE else np.empty(0, np.int64)
             if not validate or rows < _FEWEST_TO_VALIDATE:
                 return Plan(newest, gate)
@@ -104,6 +106,23 @@ class Splitter:
         splits[plan.gate[slice(*np.searchsorted(plan.gate, [rows[0], rows[-1] + 1]))] - first_row] = GATE
         splits[times > plan.newest] = TOO_RECENT
         return splits
+
+    def _check_groups(self, query: _Query) -> None:
+        """A group has one draw, so draws tell the groups apart."""
+        column = f'--group column "{self.schema.group}"'
+        advice = "Name the column of the request, query or user."
+        if query("SELECT min(draw) = max(draw) FROM keys")[0].item():
+            raise InputError(
+                f"The {column} has the same value in every row. A group stays whole, so no row could be set "
+                f"aside to validate on. {advice}"
+            )
+        if (
+            self.schema.task == "ranking"
+            and query("SELECT count(DISTINCT draw) = count(*) FROM keys")[0].item()
+        ):
+            raise InputError(
+                f"The {column} has another value in each row, so there is nothing to rank. {advice}"
+            )
 
     def _gate_rows(self, query: _Query) -> np.ndarray:
         copy = "0" if self._gate_by_group else "row_number() OVER (PARTITION BY identity ORDER BY row)"
