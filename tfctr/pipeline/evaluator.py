@@ -10,7 +10,7 @@ import pyarrow as pa
 from tfctr.pipeline import gate, scoring
 from tfctr.pipeline.example_gen import Examples
 from tfctr.pipeline.job import Job
-from tfctr.pipeline.negatives import Catalogue
+from tfctr.pipeline.negatives import OWN_ITEM, Catalogue, has_items
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.sampling import weigh_negatives
 from tfctr.pipeline.splitting import FEWEST_TO_GATE, GATE
@@ -43,7 +43,7 @@ def evaluator(job: Job, examples: Examples, data: Transformed, trained: Trained)
     result = Evaluation({} if trained.validation is None else {"validation": trained.validation}, gate_rows)
     for name in (HELD_OUT, "test"):
         if name == gate_rows or (name == "test" and has_test):
-            rows = encoded_rows(examples, data, name, data.encoder, data.catalogue)
+            rows = _encoded_rows(examples, data, name, data.encoder, data.catalogue)
             result.scored[name] = scoring.score(predict, rows)
     if has_test and not test_is_unseen:
         result.warnings.append(
@@ -77,11 +77,11 @@ def _test_is_unseen(job: Job) -> bool:
 def _compare(
     result: Evaluation, examples: Examples, data: Transformed, published: Published
 ) -> Iterator[str | None]:
-    schema, catalogue = data.encoder.schema, Catalogue.load(published.assets)
+    schema = data.encoder.schema
     if change := gate.changed_inputs(schema, published.schema):
         yield change
         return
-    if bool(data.catalogue) != bool(catalogue):
+    if bool(data.catalogue) != has_items(published.assets):
         yield "Only one of it and the published model ranks with --item, so they cannot be compared."
         return
     if result.skill and (old_skill := published.training.get("skill", gate.ASSUMED_SKILL)) > 0:
@@ -95,22 +95,30 @@ def _compare(
             result.warnings.append(f"{too_few}. Pass --test.")
         return
     old = load(published.version)
-    result.published = scoring.score(
-        old.score, encoded_rows(examples, data, result.gate_rows, old.encoder, catalogue)
-    )
+    # The candidate's items, so that both rank each positive among the very same negatives.
+    catalogue = Catalogue.load(data.artifact.path, old.encoder)
+    chunks = _encoded_rows(examples, data, result.gate_rows, old.encoder, catalogue)
+    result.published = scoring.score(old.score, chunks)
     yield gate.worse(schema.task, result.scored[result.gate_rows], result.published)
 
 
-def raw_rows(examples: Examples, name: str) -> Iterator[pa.RecordBatch]:
+def _raw_rows(examples: Examples, name: str) -> Iterator[pa.RecordBatch]:
     if name == "test":
         return examples.batches(name)
     return (batch.filter(splits == GATE) for batch, splits in examples.split_batches() if GATE in splits)
 
 
-def encoded_rows(
+def _encoded_rows(
     examples: Examples, data: Transformed, name: str, encoder: FeatureEncoder, catalogue: Catalogue | None
 ) -> Iterator[Chunk]:
     """Held-out rows are a part of DATA, so they are as down-sampled as it is. A test file is not."""
+
+    def encode(batch: pa.RecordBatch) -> Chunk:
+        chunk = encode_chunk(encoder.encode, batch)
+        if data.catalogue and encoder is not data.encoder:
+            chunk[OWN_ITEM] = data.catalogue.places(data.encoder.encode(batch, count_cuts=False))
+        return chunk
+
     weight = 1 / data.about["file_rate"] if name == HELD_OUT else 1
-    chunks = (encode_chunk(encoder.encode, batch) for batch in raw_rows(examples, name))
-    return (weigh_negatives(chunk, weight) for chunk in scoring.with_negatives(chunks, catalogue))
+    chunks = scoring.with_negatives(map(encode, _raw_rows(examples, name)), catalogue)
+    return (weigh_negatives(chunk, weight) for chunk in chunks)

@@ -2,91 +2,91 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import feather
 
-from tfctr.errors import InputError
-from tfctr.pipeline.schema_options import feature_names
-from tfctr.preprocessing.encoded_rows import Chunk, EncodedRows, take
+from tfctr import data
+from tfctr.errors import check_format_version
+from tfctr.preprocessing.encoded_rows import Chunk, concatenate, take
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.preprocessing.vocabulary import FIRST_VALUE
-from tfctr.settings import Settings
-from tfctr.terminal import logger
 
-CATALOGUE_FILE = "catalogue.npz"
+FORMAT_VERSION = 1
+CATALOGUE_FILE = "catalogue.arrow"
+OWN_ITEM = "own item"  # in a chunk: the place of each row's item in the catalogue
+_ITEMS_AT_ONCE = 50_000
 
 
 def positives(chunk: Chunk) -> np.ndarray:
     return chunk["labels"] > 0 if "labels" in chunk else np.ones(len(chunk["ids"]), bool)
 
 
+def write_items(items: pa.Table, folder: Path) -> None:
+    """A row an item, as it was logged: its id first, then its features. Any encoder can encode those."""
+    versioned = items.replace_schema_metadata({"format_version": str(FORMAT_VERSION)})
+    feather.write_feather(versioned, folder / CATALOGUE_FILE, compression="zstd")
+
+
+def has_items(folder: Path) -> bool:
+    return (folder / CATALOGUE_FILE).exists()
+
+
+def read_items(folder: Path) -> pa.Table:
+    items = feather.read_table(file := folder / CATALOGUE_FILE)
+    check_format_version(int(items.schema.metadata[b"format_version"]), FORMAT_VERSION, str(file))
+    return items
+
+
 @dataclass(frozen=True)
 class Catalogue:
-    """Each item's encoded `slots`, as last seen: its own id first, then its features. Sorted by id."""
+    """Each item's encoded `slots`: its own id first, then its features."""
 
     slots: np.ndarray
-    ids: np.ndarray
-    values: np.ndarray
+    encoded: Chunk  # "ids" and perhaps "values", [items, slots]
 
     @classmethod
-    def of(cls, parts: Sequence[EncodedRows], encoder: FeatureEncoder, settings: Settings) -> Catalogue:
-        names = [feature.name for feature in encoder.schema.features]
-        item, *features = feature_names(
-            encoder.schema, [settings.item or "", *(settings.item_features or ())]
-        )
-        slots_of = {name: np.flatnonzero(encoder.slot_columns == index) for index, name in enumerate(names)}
-        if settings.item_features is None:
-            features = _follow_item(next(iter(parts[0])), slots_of, item)
-            logger.info(f"Columns that go with a sampled item: {', '.join(features) or 'none'}.")
-        slots = np.concatenate([slots_of[name] for name in dict.fromkeys([item, *features])])
-        size = encoder.fields_of[item][0].size
-        ids, values = np.full((size, len(slots)), -1, np.int32), np.ones((size, len(slots)), np.float32)
-        for chunk in (chunk for rows in parts for chunk in rows):
-            items = chunk["ids"][:, slots[0]]
-            ids[items] = chunk["ids"][:, slots]
-            if "values" in chunk:
-                values[items] = chunk["values"][:, slots]
-        seen = ids[:, 0] >= 0
-        if seen.sum() < 2:
-            raise InputError(f'"{item}" holds only one item, so there is no negative to sample.')
-        return cls(slots, ids[seen], values[seen])
-
-    def save(self, folder: Path) -> None:
-        np.savez(folder / CATALOGUE_FILE, slots=self.slots, ids=self.ids, values=self.values)
-
-    @classmethod
-    def load(cls, folder: Path) -> Catalogue | None:
-        if not (folder / CATALOGUE_FILE).exists():
+    def load(cls, folder: Path, encoder: FeatureEncoder | None = None) -> Catalogue | None:
+        """The folder's items, if it has any, as `encoder` sees them: by default, the folder's own."""
+        if not has_items(folder):
             return None
-        with np.load(folder / CATALOGUE_FILE) as arrays:
-            return cls(**arrays)
+        items, encoder = read_items(folder), encoder or FeatureEncoder.load(folder)
+        names = [feature.name for feature in encoder.schema.features]
+        own = [name for name in items.column_names if name in names]
+        slots = np.concatenate([slots_of(encoder, name) for name in own])
+        (blank,) = data.read({name: [None] for name in names}, encoder.schema, labels=False)
+
+        def encode(part: pa.RecordBatch) -> Chunk:
+            others = blank.take(np.zeros(len(part), int))
+            rows = pa.record_batch({name: (part if name in own else others)[name] for name in names})
+            return {key: array[:, slots] for key, array in encoder.encode(rows, count_cuts=False).items()}
+
+        return cls(slots, concatenate(map(encode, items.to_batches(_ITEMS_AT_ONCE))))
+
+    def __len__(self) -> int:
+        return len(self.encoded["ids"])
+
+    def places(self, chunk: Chunk) -> np.ndarray:
+        """Where each row's item is. The items are in the order of their ids in the folder's own encoder."""
+        return np.searchsorted(self.encoded["ids"][:, 0], chunk["ids"][:, self.slots[0]])
 
     def with_negatives(self, chunk: Chunk, count: int, random: np.random.Generator) -> Chunk:
-        """Each positive row, followed by `count` copies for other items, as a group of its own."""
+        """Each positive row, followed by `count` copies for other items, as a group of its own.
+
+        With an encoder other than the folder's own, the chunk must have `OWN_ITEM`.
+        """
         groups = np.repeat(np.flatnonzero(positives(chunk)), count + 1)
         rows, sampled = take(chunk, groups), np.flatnonzero(np.arange(len(groups)) % (count + 1))
-        own = np.searchsorted(self.ids[:, 0], rows["ids"][sampled, self.slots[0]])
-        others = (own + random.integers(1, len(self.ids), len(sampled))) % len(self.ids)
-        rows["ids"][sampled[:, None], self.slots] = self.ids[others]
-        if "values" in rows:
-            rows["values"][sampled[:, None], self.slots] = self.values[others]
+        own = (chunk[OWN_ITEM] if OWN_ITEM in chunk else self.places(chunk))[groups[sampled]]
+        others = (own + random.integers(1, len(self), len(sampled))) % len(self)
+        for key, array in self.encoded.items():
+            rows[key][sampled[:, None], self.slots] = array[others]
         rows["labels"] = np.ones(len(groups), np.float32)
         rows["labels"][sampled] = 0
         return {**rows, "groups": groups}
 
 
-def _follow_item(chunk: Chunk, slots_of: dict[str, np.ndarray], item: str) -> list[str]:
-    """The columns that differ between items, but hardly ever between two rows of one item."""
-    ids = chunk["ids"][np.argsort(chunk["ids"][:, slots_of[item][0]], kind="stable")]
-    items = ids[:, slots_of[item][0]]
-    same_item = (items[1:] == items[:-1]) & (items[1:] >= FIRST_VALUE)
-    random_other = np.random.default_rng(0).permutation(ids)
-
-    def follows(slots: np.ndarray) -> bool:
-        within = (ids[1:, slots] != ids[:-1, slots]).any(axis=1)[same_item].mean()
-        return bool(within < 0.02 * (ids[:, slots] != random_other[:, slots]).any(axis=1).mean())
-
-    return [name for name, slots in slots_of.items() if name != item and same_item.any() and follows(slots)]
+def slots_of(encoder: FeatureEncoder, name: str) -> np.ndarray:
+    return np.flatnonzero(encoder.slot_columns == list(encoder.fields_of).index(name))

@@ -17,6 +17,7 @@ from tfctr.errors import InputError
 from tfctr.pipeline import negatives
 from tfctr.pipeline.artifacts import Artifact, Store
 from tfctr.pipeline.example_gen import Examples
+from tfctr.pipeline.items import collect_items
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.sampling import uncorrected_rate, weigh_negatives
 from tfctr.pipeline.splitting import TRAIN, VALIDATION
@@ -50,7 +51,7 @@ class Transformed:
 
     @cached_property
     def catalogue(self) -> negatives.Catalogue | None:
-        return negatives.Catalogue.load(self.artifact.path)
+        return negatives.Catalogue.load(self.artifact.path, self.encoder)
 
     @cached_property
     def old_rows(self) -> np.ndarray:
@@ -105,9 +106,8 @@ def _encode_splits(
         if "weights" in chunk:
             chunk["weights"] = chunk["weights"] / np.float32(summary["weight_mean"])
         if task == "regression":
-            chunk["labels"] = ((chunk["labels"] - np.float64(calibration[1])) / calibration[0]).astype(
-                np.float32
-            )
+            scale, shift = np.array(calibration, np.float64)
+            chunk["labels"] = ((chunk["labels"] - shift) / scale).astype(np.float32)
         if task != "ranking":
             chunk.pop("groups", None)
         return chunk
@@ -141,7 +141,7 @@ def _encode_splits(
     if not len(train):
         raise InputError("No row has a label above 0, so there are no positives to rank.")
     if settings.item:
-        negatives.Catalogue.of([train, validation], encoder, settings).save(folder)
+        negatives.write_items(collect_items(examples, train, encoder, settings, start), folder)
     elif task == "ranking":
         for rows in filter(len, (train, validation)):
             rows.sort_by_group()
