@@ -83,3 +83,15 @@ def test_an_item_keeps_features_of_every_kind(train):
             catalogue.encoded[key][catalogue.places(chunk)], array[:, catalogue.slots]
         )
     assert len(catalogue.slots) == encoder.layout.num_slots - 1
+
+
+@pytest.mark.parametrize("file", ["validation", "test"])
+def test_a_file_with_no_positives_is_refused(train, file):
+    rows = choices(range(10), rows=100)
+    with pytest.raises(tfctr.InputError, match="no label above 0"):
+        train(rows.assign(click=1), item="item", **{file: rows.assign(click=0)})
+
+
+def test_held_out_rows_with_no_positives_do_not_judge(train):
+    rows = choices(range(200), rows=1200)
+    assert list(train(rows.assign(click=rows.index < 10), item="item", epochs=1).scores) == ["validation"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from tfctr.pipeline import gate, scoring
-from tfctr.pipeline.example_gen import Examples
+from tfctr.pipeline.example_gen import Examples, positive_rows
 from tfctr.pipeline.job import Job
 from tfctr.pipeline.negatives import OWN_ITEM, Catalogue, has_items
 from tfctr.pipeline.published import Published
@@ -39,7 +39,7 @@ def evaluator(job: Job, examples: Examples, data: Transformed, trained: Trained)
     published, test_is_unseen = job.published, _test_is_unseen(job)
     task, predict = data.encoder.schema.task, Scorer(trained.model, data.encoder)
     has_test = examples.rows["test"] > 0
-    gate_rows = "test" if has_test and test_is_unseen else HELD_OUT if examples.rows[HELD_OUT] else None
+    gate_rows = "test" if has_test and test_is_unseen else HELD_OUT if _has_held_out(examples, task) else None
     result = Evaluation({} if trained.validation is None else {"validation": trained.validation}, gate_rows)
     for name in (HELD_OUT, "test"):
         if name == gate_rows or (name == "test" and has_test):
@@ -61,6 +61,13 @@ def evaluator(job: Job, examples: Examples, data: Transformed, trained: Trained)
     else:
         result.refusals += filter(None, [*_compare(result, examples, data, published), calibration])
     return result
+
+
+def _has_held_out(examples: Examples, task: str) -> bool:
+    """Rows with no positive cannot judge a ranking."""
+    if task == "ranking":
+        return any(len(positive_rows(batch)) for batch in _raw_rows(examples, HELD_OUT))
+    return examples.rows[HELD_OUT] > 0
 
 
 def _test_is_unseen(job: Job) -> bool:

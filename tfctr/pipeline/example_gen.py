@@ -63,6 +63,10 @@ def _build(folder: Path, job: Job, splitter: Splitter, remainder: Remainder | No
     others = {name: source.rows for name, source in job.sources.items() if name != "data"}
     # The small files go first, so that a fault in one shows before the long read.
     files = {name: _write(folder / f"{name}.arrow", rows) for name, rows in others.items()}
+    if job.schema.task == "ranking":
+        for name, file_rows in others.items():
+            if not any(len(positive_rows(batch)) for batch in _read(folder / f"{name}.arrow")):
+                raise InputError(f"{file_rows.name} has no label above 0, so there are no positives to rank.")
     total = _write(folder / "data.arrow", _noting_keys(log, splitter, keys_file))
     plan = splitter.plan(keys_file, "validation" not in files, job.settings.label_delay)
     keys_file.unlink()
@@ -110,6 +114,11 @@ def _noting_keys(log: Iterable[pa.RecordBatch], splitter: Splitter, path: Path) 
             rows += len(batch)
             advance(len(batch))
             yield batch
+
+
+def positive_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """In a log with no labels, that is every row."""
+    return batch.filter(batch[LABEL].to_numpy() > 0) if LABEL in batch.schema.names else batch
 
 
 def decoded(batch: pa.RecordBatch) -> pa.RecordBatch:

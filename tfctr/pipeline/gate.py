@@ -91,14 +91,15 @@ class Skill(NamedTuple):
 def no_better_than_a_constant(skill: Skill) -> str | None:
     if skill.low > 0:
         return None
-    return f"The model is no better than a constant, beyond noise: it saves {skill.value:.1%} of its loss."
+    saved = f"it saves {skill.value:.1%} of a constant's loss"
+    return f"The model is no better than a constant, beyond noise: {saved}."
 
 
 def lost_its_skill(skill: Skill, published: float) -> str | None:
     """Broken labels spoil the gate's rows too, and on those a model that learnt nothing does best."""
     if skill.value < published / 10 and skill.high < published / 2:
         return (
-            f"It is hardly better than a constant: it saves {skill.value:.1%} of its loss, where the "
-            f"published model saved {published:.1%}. Check the labels."
+            f"It is hardly better than a constant: it saves {skill.value:.1%} of a constant's loss, where "
+            f"the published model saved {published:.1%}. Check the labels."
         )
     return None

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from tfctr.data import LABEL
 from tfctr.errors import InputError
-from tfctr.pipeline.example_gen import Examples, decoded
+from tfctr.pipeline.example_gen import Examples, decoded, positive_rows
 from tfctr.pipeline.negatives import has_items, read_items, slots_of
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.schema_options import feature_names
@@ -48,7 +47,7 @@ def collect_items(
         kept = [old.select(columns).filter(_item_ids(old, encoder) >= FIRST_VALUE)]
     elif old:
         logger.warning("The item's columns have changed, so negatives come from this run's items alone.")
-    for rows in _positive_rows(examples, columns):
+    for rows in _chosen_items(examples, columns):
         kept.append(rows)
         if sum(map(len, kept)) > 2 * encoder.fields_of[item][0].size:  # That bounds the memory.
             kept = [_last_of_each(kept, encoder)]
@@ -57,13 +56,12 @@ def collect_items(
     return items
 
 
-def _positive_rows(examples: Examples, columns: list[str]) -> Iterator[pa.Table]:
-    """Those for training and validation."""
+def _chosen_items(examples: Examples, columns: list[str]) -> Iterator[pa.Table]:
+    """These columns of the positive rows for training and validation."""
     batches = (batch.filter(splits <= VALIDATION) for batch, splits in examples.split_batches())
     of_file = examples.batches("validation") if examples.has_file("validation") else ()
     for batch in itertools.chain(batches, of_file):
-        rows = batch.filter(batch[LABEL].to_numpy() > 0) if LABEL in batch.schema.names else batch
-        yield pa.table(decoded(rows.select(columns)))
+        yield pa.table(decoded(positive_rows(batch).select(columns)))
 
 
 def _last_of_each(parts: Iterable[pa.Table], encoder: FeatureEncoder) -> pa.Table:

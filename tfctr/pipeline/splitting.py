@@ -92,7 +92,7 @@ class Splitter:
                 return Plan(newest, gate)
             by_time = bool(oldest < latest)
             if self.schema.time and not by_time:
-                logger.warning("All rows have the same time, so validation rows are drawn at random.")
+                logger.info("All rows have the same time, so validation rows are drawn at random.")
             key = "time" if by_time else "draw"
             (top,) = query(f"SELECT {key} {usable} ORDER BY 1 DESC LIMIT {validation_rows(rows)}", newest)
             (least,) = query(f"SELECT min({key}) {usable}", newest)[0]
