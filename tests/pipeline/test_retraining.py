@@ -258,3 +258,25 @@ def test_runs_that_fail_do_not_pile_up_artifacts(train, tmp_path, monkeypatch):
         with pytest.raises(tfctr.errors.TrainingError):
             train(log(100, seed))
     assert len(list(tmp_path.glob(".tfctr/model/artifacts/ExampleGen-*"))) == 2
+
+
+def test_a_day_with_broken_labels_does_not_slip_in_beside_the_next_day(train, tmp_path, caplog):
+    def day(number, broken=False):
+        rows = log(6000, seed=number)
+        clicks = np.random.default_rng(0).permutation(rows.click) if broken else rows.click
+        saved(rows.assign(click=clicks), tmp_path / "log" / f"{number}.csv")
+
+    def learnt():
+        version = train(tmp_path / "log", warm_start=tmp_path / "model").version
+        return [file["name"] for file in read_metadata(version)["data"]["files"]]
+
+    day(1)
+    learnt()
+    day(2, broken=True)
+    for _ in range(2):  # A retry is refused again.
+        with pytest.raises(tfctr.GateError, match="hardly better than a constant"):
+            learnt()
+    day(3)
+    assert learnt() == ["1.csv", "3.csv"] and "2.csv. Mend their labels" in caplog.text
+    day(2)
+    assert learnt() == ["1.csv", "3.csv", "2.csv"]

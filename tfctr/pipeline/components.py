@@ -14,6 +14,7 @@ from tfctr.pipeline.pusher import pusher
 from tfctr.pipeline.report import Run, write_report
 from tfctr.pipeline.splitting import AllTooRecentError
 from tfctr.pipeline.statistics_gen import statistics_gen
+from tfctr.pipeline.suspects import note_suspects, without_suspects
 from tfctr.pipeline.trainer import Trained, trainer
 from tfctr.pipeline.training import warm_start
 from tfctr.pipeline.transform import Transformed, transform
@@ -37,7 +38,7 @@ def prepare(job: Job) -> tuple[Examples, Transformed, list[str]]:
 
 def run_components(job: Job) -> Result:
     try:
-        return _train_and_publish(job)
+        return _train_and_publish(without_suspects(job))
     finally:  # After a failure too, or a daily job that keeps failing would fill the disk.
         job.store.clean(pinned=[model.training.get("artifact", "") for model in job.earlier_models])
 
@@ -84,6 +85,8 @@ def _judge_and_publish(
     warnings += evaluation.warnings
     report = write_report(Run(job, examples, data, trained, evaluation, warnings, refusals, version, scores))
     if version is None:
+        if evaluation.lost_its_skill:
+            note_suspects(job, examples)
         advice = " Pass --force to publish it anyway." if refusals == evaluation.refusals else ""
         details = f"\nreport: {report}" if report else ""
         raise GateError(f"The model was not published. {' '.join(refusals)}{advice}{details}")

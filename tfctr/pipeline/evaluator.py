@@ -31,6 +31,7 @@ class Evaluation:
     gate_rows: str | None = None  # which of those the gate judged by
     published: Chunk | None = None  # the published model on the gate's rows
     skill: gate.Skill | None = None
+    lost_its_skill: bool = False
     refusals: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -74,8 +75,7 @@ def _test_is_unseen(job: Job) -> bool:
     if (test := job.sources.get("test")) is None:
         return True
     others = [source for name, source in job.sources.items() if name != "test"]
-    learnt = {file["digest"] for model in job.earlier_models for file in model.learnt_files}
-    learnt.update(*(model.unfinished_files for model in job.earlier_models))
+    learnt = {d for model in job.earlier_models for d in (*model.learnt_digests, *model.unfinished_files)}
     learnt.update(*(source.digests for source in others))
     same_object = any(test.rows.source is other.rows.source for other in others)  # in memory, so no digest
     return learnt.isdisjoint(test.digests) and not same_object
@@ -92,7 +92,9 @@ def _compare(
         yield "Only one of it and the published model ranks with --item, so they cannot be compared."
         return
     if result.skill and (old_skill := published.training.get("skill", gate.ASSUMED_SKILL)) > 0:
-        yield gate.lost_its_skill(result.skill, old_skill)
+        reason = gate.lost_its_skill(result.skill, old_skill)
+        result.lost_its_skill = reason is not None
+        yield reason
     if result.gate_rows is None:
         too_few = "There are too few rows to compare with the published model"
         rows, before = examples.rows["train"] + examples.rows["validation"], published.rows_learnt

@@ -40,6 +40,10 @@ class Published:
         return self.metadata.get("data", {}).get("files", [])
 
     @property
+    def learnt_digests(self) -> set[str]:
+        return {file["digest"] for file in self.learnt_files}
+
+    @property
     def unfinished_files(self) -> dict[str, float]:
         """By digest, the time up to which a file was learnt, where its later rows were not."""
         return self.metadata.get("data", {}).get("unfinished", {})

@@ -17,7 +17,7 @@ from tfctr.pipeline.cluster import find_cluster, worker_number
 from tfctr.pipeline.job import Job, Result
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.schema_gen import schema_gen, schema_table
-from tfctr.pipeline.sources import open_sources
+from tfctr.pipeline.sources import Source, open_sources
 from tfctr.preprocessing.inference import Inference
 from tfctr.serving.folders import is_version
 from tfctr.settings import Settings
@@ -65,10 +65,8 @@ def open_job(data: Any, settings: Settings, store: Store) -> Job:
         found = schema_gen(data, settings, kept.schema if kept else None)
         sources = open_sources(data, found.schema, settings)
     _show_schema(found, settings, kept)
-    if start:
-        whole = sources.pop("data")
-        if unlearnt := whole.unlearnt_by(start, settings.skip_bad_rows):
-            sources["data"] = unlearnt
+    if start and (unlearnt := _unlearnt(sources.pop("data"), start, settings)):
+        sources["data"] = unlearnt
     if settings.threads:
         pa.set_cpu_count(settings.threads)
     start_tensorflow(settings.threads)
@@ -83,6 +81,13 @@ def _model_to_continue(settings: Settings, published: Published | None) -> Publi
     if published is None:  # A daily job's first day.
         logger.info(f"{settings.output} has no model to continue from yet, so this run starts afresh.")
     return published
+
+
+def _unlearnt(source: Source, start: Published, settings: Settings) -> Source | None:
+    rest = source.without(start.learnt_digests, settings.skip_bad_rows)
+    if left_out := len(source.digests) - len(rest.digests if rest else ()):
+        logger.info(f"Left out {left_out} file(s) already learnt.")
+    return rest
 
 
 def _show_schema(found: Inference, settings: Settings, kept: Published | None) -> None:

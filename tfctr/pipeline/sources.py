@@ -12,7 +12,6 @@ from typing import Any
 
 from tfctr import data
 from tfctr.data.files import partitions_of
-from tfctr.pipeline.published import Published
 from tfctr.schema import Schema
 from tfctr.settings import Settings
 from tfctr.terminal import logger
@@ -34,13 +33,11 @@ class Source:
         on_disk = all(isinstance(part, str | Path) for part in parts)
         return cls(rows, digests, digests if on_disk else uuid.uuid4().hex, on_disk)
 
-    def unlearnt_by(self, model: Published, skip_bad_rows: bool) -> Source | None:
-        """This source less the files that `model` has learnt. None if nothing is left."""
-        learnt = {file["digest"] for file in model.learnt_files}
-        new = {file: d for file, d in zip(self.rows.files, self.digests, strict=True) if d not in learnt}
+    def without(self, digests: set[str], skip_bad_rows: bool) -> Source | None:
+        """This source less the files with these digests. None if nothing is left."""
+        new = {file: d for file, d in zip(self.rows.files, self.digests, strict=True) if d not in digests}
         if len(new) == len(self.digests) or not self.on_disk:
             return self
-        logger.info(f"Left out {len(self.digests) - len(new)} file(s) already learnt.")
         if not new:
             return None
         rows = data.read(list(new), self.rows.schema, labels=True, skip_bad_rows=skip_bad_rows)
