@@ -1,6 +1,6 @@
 """Test scores of `tfctr.train` with no tuning, as a Markdown table: mean ± standard deviation over seeds.
 
-DATA_FOLDER holds criteo/{train,test}.tsv, avazu/{train,test}.csv and movielens/ratings.csv.
+DATA_FOLDER holds criteo/{train,test}.tsv, avazu/{train,test}.csv and movielens/{ratings,movies}.csv.
 The seconds are those of a whole fresh process.
 """
 
@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import dense_log
 import pyarrow.csv
 from harness import ours
 
@@ -46,13 +47,22 @@ def print_movielens(ratings_file: Path, seeds: int) -> None:
         print_scores("movielens", seeds, "fm", label="rating", task="regression", categorical=ids, **files)
 
 
+def print_dense(movielens: Path, negatives: int, models: list[str], seeds: int) -> None:
+    with tempfile.TemporaryDirectory(prefix="tfctr-") as folder:
+        files = dense_log.write(movielens, Path(folder), negatives)
+        options = {"label": dense_log.LABEL, "categorical": dense_log.COLUMNS, **files}
+        for model in models:
+            print_scores("dense", seeds, None if model == "default" else model, **options)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="DATA_FOLDER")
     parser.add_argument("--seeds", type=int, default=3)
-    sets, models = [*_LOGS, "movielens"], ["default", "fm", "ffm", "deepfm"]
+    sets, models = [*_LOGS, "movielens", "dense"], ["default", "fm", "ffm", "deepfm"]
     parser.add_argument("--data", nargs="+", choices=sets, default=sets)
     parser.add_argument("--models", nargs="+", choices=models, default=models, help="for the click logs")
+    parser.add_argument("--negatives", type=int, default=2, help="for each click of the dense log")
     options = parser.parse_args()
     headers = ["data", "model", *_MEASURES.values(), "seconds a run"]
     print_row(*headers)
@@ -61,6 +71,9 @@ def main() -> None:
         folder = options.folder.resolve() / name
         if name == "movielens":
             print_movielens(folder / "ratings.csv", options.seeds)
+            continue
+        if name == "dense":
+            print_dense(folder.with_name("movielens"), options.negatives, options.models, options.seeds)
             continue
         files = {"data": folder / f"train.{_LOGS[name]}", "test": folder / f"test.{_LOGS[name]}"}
         for model in options.models:

@@ -146,7 +146,7 @@ class Settings:
     )
     early_stopping: bool = _option("Training", FLAG, "Stop once validation no longer improves.", True)
     search: bool = _option(
-        "Training", FLAG, "On a small log, search briefly for the model and its penalties.", True
+        "Training", FLAG, "On a small log, search briefly for the model, penalties and rate.", True
     )
     refit: bool = _option("Training", FLAG, "Learn from the validation share too, at the end.", True)
     solver: str | None = _option("Training", _choice("fused", "graph"), "Fused where it applies, on a CPU.")

@@ -26,10 +26,11 @@ from tfctr.pipeline.training.finishing import (
     platt_scaling,
     shift_for_rate,
     sigmoid,
+    steadying_shift,
 )
 from tfctr.pipeline.training.fitting import Fit, Fitter
 from tfctr.pipeline.training.loop import History
-from tfctr.pipeline.training.search import penalties, search
+from tfctr.pipeline.training.search import describe, search
 from tfctr.pipeline.training.warm_start import STATE_FILE, WarmStart
 from tfctr.pipeline.transform import Transformed
 from tfctr.preprocessing.encoded_rows import Chunk
@@ -110,7 +111,7 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> Fit:
     calibration, engine = np.array(data.calibration), fit.engine
     if fitter.validation:
         chosen = fit.settings
-        logger.info(f"Best: {chosen.model} with {penalties(chosen)}, at epoch {fit.history.best_epoch:.3g}.")
+        logger.info(f"Best: {describe(chosen)}, at epoch {fit.history.best_epoch:.3g}.")
         calibration = _validate(_plain(engine, fit, fitter), fitter, chosen, folder)
         if refit:
             engine, calibration[1] = _refit(fit, fitter, calibration[1])
@@ -124,20 +125,27 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> Fit:
 
 
 def _refit(fit: Fit, fitter: Fitter, shift: float) -> tuple[Engine, float]:
-    """Learn the validation rows. That moves the mean score, so a shift that was fitted before follows it."""
+    """Learn the validation rows. That moves the mean score, so the shift is fitted again."""
     data = fitter.data
-    if (kept := _negatives_kept(data, fit.settings)) == 1:
-        return fitter.refit(fit), shift
-    sample = {key: array[:_ROWS_FOR_A_MEAN] for key, array in data.train.sample().items()}
-    rows = weigh_negatives(sample, 1 / kept)
 
-    def logits(engine: Engine) -> np.ndarray:
+    def logits(engine: Engine, rows: Chunk) -> np.ndarray:
         predict = Scorer(_plain(engine, fit, fitter), data.encoder)
         return logit(scoring.score(predict, [rows])["predictions"])
 
-    rate = np.average(sigmoid(logits(fit.engine) + shift), weights=rows["weights"])
+    if (kept := _negatives_kept(data, fit.settings)) < 1:
+        rows = weigh_negatives(_first_rows(data.train.sample()), 1 / kept)
+        rate = np.average(sigmoid(logits(fit.engine, rows) + shift), weights=rows["weights"])
+        engine = fitter.refit(fit)
+        return engine, shift_for_rate(logits(engine, rows), rows["weights"], rate)
     engine = fitter.refit(fit)
-    return engine, shift_for_rate(logits(engine), rows["weights"], rate)
+    if fitter.task == "binary" and not fitter.is_small:  # A small log's weights are an average.
+        rows = _first_rows(fitter.validation[0])
+        shift = steadying_shift(logits(engine, rows), rows["labels"], rows.get("weights", 1.0))
+    return engine, shift
+
+
+def _first_rows(shuffled: Chunk) -> Chunk:
+    return {key: array[:_ROWS_FOR_A_MEAN] for key, array in shuffled.items()}
 
 
 def _negatives_kept(data: Transformed, settings: Settings) -> float:

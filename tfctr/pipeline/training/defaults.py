@@ -12,23 +12,27 @@ from tfctr.errors import InputError
 from tfctr.layout import FeatureLayout
 from tfctr.machine import has_bfloat16
 from tfctr.settings import Settings
-from tfctr.solvers.fused import LEARNING_RATE
 
-SMALL_LOG = 300_000  # Up to this many rows an epoch takes seconds, and quality is all that counts.
-_FEW_FOR_BINS = 100_000
+SMALL_LOG = 12_000_000  # ids. Up to this many an epoch takes seconds, and quality is all that counts.
+_FEW_ROWS = 100_000
 ONE_THREAD = 100_000
 _MOST_FFM_FIELDS = 64
 
 # A penalty is strength / rows: a Gaussian prior on each weight, which more rows outweigh.
 _LINEAR_STRENGTH = 4.0
-_FACTOR_STRENGTH = {"fm": 8.0, "deepfm": 32.0, "ffm": 4.0, "poly2": 16.0, "linear": _LINEAR_STRENGTH}
+_FACTOR_STRENGTH = {"fm": 8.0, "deepfm": 32.0, "ffm": 2.0, "poly2": 16.0, "linear": _LINEAR_STRENGTH}
 _RANKING_STRENGTH = 2.0
 _TYPICAL_COUNT = 50  # A penalty that scales with frequency has that strength for an id seen this often.
 
 
+def is_small(layout: FeatureLayout, rows: int) -> bool:
+    """Up to 300,000 rows always are, and up to 1.5 million narrow ones."""
+    return rows * min(max(layout.num_slots, 8), 40) <= SMALL_LOG
+
+
 def numeric_encoding(rows: int) -> str:
     """Pieces learn a smooth curve from few rows. Bins need more rows, and a fraction of the slots."""
-    return "piecewise" if rows <= _FEW_FOR_BINS else "quantile"
+    return "piecewise" if rows <= _FEW_ROWS else "quantile"
 
 
 def candidate_models(given: Settings, task: str, layout: FeatureLayout, accelerated: bool) -> list[str]:
@@ -44,7 +48,7 @@ def candidate_models(given: Settings, task: str, layout: FeatureLayout, accelera
 
 def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accelerated: bool) -> Settings:
     """`accelerated` means a GPU, or more than one worker."""
-    model, order, small = given.model or "deepfm", given.order or 2, rows <= SMALL_LOG
+    model, order, small = given.model or "deepfm", given.order or 2, is_small(layout, rows)
     fused_applies = model in ("linear", "fm", "ffm") and order == 2 and task != "ranking"
     if given.solver == "fused" and not fused_applies:
         raise InputError("--solver fused trains linear, ffm and fm of order 2, for clicks or regression.")
@@ -53,20 +57,18 @@ def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accele
     if scaling == "frequency" and not fused:
         raise InputError("--l2-scaling frequency needs the fused solver.")
     copies = 1 + given.negatives * bool(given.item)
-    strength = _RANKING_STRENGTH if task == "ranking" else _FACTOR_STRENGTH[model]
+    strength = _strength(model, task, layout)
     chosen: dict[str, Any] = {
         "model": model,
         "order": order,
         "head": "sum",
         "dropout": 0.0,
         "solver": "fused" if fused else "graph",
-        "embedding_dim": _embedding_dim(model, layout, small and fused),
-        "hidden_units": (128, 64) if small else (400, 400, 400),
+        "embedding_dim": _embedding_dim(model, layout, small, fused),
+        "hidden_units": (400,) * 3 if not small else (256,) * 3 if rows > _FEW_ROWS else (128, 64),
         "epochs": 100 if small else 20,
         "batch_size": int(np.clip(2 ** round(math.log2(rows * copies / 100)), 32, 4096)),
-        "learning_rate": (LEARNING_RATE if small else LEARNING_RATE / 2)
-        if fused
-        else _adam_rate(model, layout),
+        "learning_rate": _fused_rate(model, task, layout) if fused else _adam_rate(model, layout),
         "l2": strength / (math.sqrt(rows * _TYPICAL_COUNT) if scaling == "frequency" else rows),
         "l2_scaling": scaling,
         "linear_l2": _LINEAR_STRENGTH / rows if given.l2 is None else given.l2,
@@ -75,11 +77,31 @@ def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accele
     return dataclasses.replace(given, **{k: v for k, v in chosen.items() if getattr(given, k) is None})
 
 
-def _embedding_dim(model: str, layout: FeatureLayout, cheap: bool) -> int:
-    """With a good penalty, spare factors cost only time, which the fused solver has on a small log."""
+def _strength(model: str, task: str, layout: FeatureLayout) -> float:
+    if task == "ranking":
+        return _RANKING_STRENGTH
+    # With few fields, a network soon knows each combination by heart.
+    narrowness = np.clip(24 / layout.num_fields, 1, 4) if model == "deepfm" else 1
+    return _FACTOR_STRENGTH[model] * float(narrowness) ** 2
+
+
+def _embedding_dim(model: str, layout: FeatureLayout, small: bool, fused: bool) -> int:
+    """With a good penalty, spare factors cost only time, which there is on a small log."""
+
+    def to_fill(numbers: int, least: int, most: int) -> int:
+        return int(np.clip(2 ** round(math.log2(numbers / layout.num_fields)), least, most))
+
     if model == "ffm":
-        return int(np.clip(2 ** round(math.log2(64 / layout.num_fields)), 4, 32))
-    return 64 if model == "fm" and cheap else 16
+        return to_fill(64, 4, 32)
+    if model == "deepfm" and small:
+        return to_fill(256, 16, 64)
+    return 64 if model == "fm" and small and fused else 16
+
+
+def _fused_rate(model: str, task: str, layout: FeatureLayout) -> float:
+    """Every slot adds the noise of its steps to the score. A squared error's gradient is the larger."""
+    rate = float(np.clip(1 / layout.num_slots, 0.025, 0.15 if task == "binary" else 0.05))
+    return 3 * rate if model == "linear" else rate
 
 
 def _adam_rate(model: str, layout: FeatureLayout) -> float:

@@ -11,6 +11,8 @@ from tfctr.preprocessing.encoded_rows import Chunk
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.schema import SparseRow, Tokens
 
+_LAST_STEPS_NOISE = 0.05  # the usual deviation of the mean logit
+
 
 def fill_untrained_rows(model: CTRModel, encoder: FeatureEncoder, sample: Chunk) -> None:
     """Give "missing" and "unseen", where training never met them, their field's mean vector."""
@@ -68,6 +70,16 @@ def shift_for_rate(scores: np.ndarray, weights: np.ndarray, rate: float) -> floa
         too_many = np.average(sigmoid(scores + middle), weights=weights) > rate
         low, high = (low, middle) if too_many else (middle, high)
     return middle
+
+
+def steadying_shift(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | float = 1.0) -> float:
+    """The shift of the logit that undoes what the noise of the last steps did to the mean prediction.
+
+    It is one Newton step with a prior on that noise, so a few clicks, which say little, move it little.
+    """
+    chances = sigmoid(scores)
+    surprise, information = np.sum(weights * (labels - chances)), np.sum(weights * chances * (1 - chances))
+    return float(surprise / (information + _LAST_STEPS_NOISE**-2))
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

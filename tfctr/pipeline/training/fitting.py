@@ -53,7 +53,7 @@ class Fitter:
 
     @property
     def is_small(self) -> bool:
-        return self.rows <= defaults.SMALL_LOG
+        return defaults.is_small(self.data.encoder.layout, self.rows)
 
     @cached_property
     def validation(self) -> list[Chunk]:
@@ -105,12 +105,12 @@ class Fitter:
 
     def _start(self, settings: Settings) -> Engine:
         strategy, rate = self._cluster_of(settings).strategy, settings.learning_rate or 0
-        # Racing threads gain little on a small log, and without them a run repeats exactly.
-        threads = 1 if len(self.data.train) < defaults.ONE_THREAD else settings.threads
         engine: Engine
         with strategy.scope() if strategy else contextlib.nullcontext():
             model = build_model(settings, self.data.encoder.layout, self.task, training=True)
             if settings.solver == "fused":
+                # Racing threads gain little on few rows, and without them a run repeats exactly.
+                threads = 1 if len(self.data.train) < defaults.ONE_THREAD else settings.threads
                 engine = FusedSolver(
                     model, self.task == "binary", rate, threads, settings.l2_scaling == "frequency"
                 )

@@ -1,12 +1,14 @@
-"""A brief search, on a small log, for the model and its two penalties.
+"""A brief search, on a small log, for the model, its two penalties and its learning rate.
 
-The right penalty differs by orders of magnitude between logs. The budget counts estimated work, not
-time, so that a busy machine makes the same choices.
+The right ones differ by orders of magnitude between logs. The budget counts estimated work, not time, so
+that a busy machine makes the same choices.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
+from collections.abc import Mapping
 
 from tfctr.machine import free_memory
 from tfctr.pipeline.training import defaults
@@ -15,7 +17,11 @@ from tfctr.pipeline.training.fitting import Fit, Fitter
 from tfctr.settings import Settings
 from tfctr.terminal import logger
 
-BUDGET_SECONDS = 20  # for each model, after which it starts no further trial
+# The factor by which a walk moves each option. It tries that direction first, then the other.
+_LINEAR_MOVES = {"linear_l2": 1 / 2}
+_MOVES = {"fused": {"l2": 1 / 2, "learning_rate": 2.0}, "graph": {"l2": 4.0}}
+_BUDGET_SECONDS = {"linear": 5, "deepfm": 30}  # after which a model starts no further trial
+_USUAL_BUDGET_SECONDS = 15
 _MOST_STEPS = 6
 _REAL_GAIN = 2e-4  # of the loss; less is the validation rows' noise
 _NETWORK_MARGIN = 5e-3  # A network must win clearly: validation flatters it more, and it is slower to serve.
@@ -27,7 +33,7 @@ def search(fitter: Fitter, given: Settings) -> Fit:
     if not (fitter.warm_start or fitter.task == "ranking") and given.l2 is None and given.linear_l2 is None:
         # The linear model finds the first-order penalty in a moment.
         linear = dataclasses.replace(given, model="linear", solver="fused", order=2, learning_rate=None)
-        found = _walk(fitter, fitter.resolve(linear), "linear_l2").settings.linear_l2
+        found = _walk(fitter, fitter.resolve(linear), _LINEAR_MOVES).settings.linear_l2
         given = dataclasses.replace(given, linear_l2=fitter.cluster.share(found))
 
     best = None
@@ -36,35 +42,42 @@ def search(fitter: Fitter, given: Settings) -> Fit:
         if model != models[-1] and memory_needed(settings, layout, small=True) > free_memory():
             continue
         check_memory(settings, layout, small=True)
-        if given.l2 is not None or model == "linear":
-            fit = _trial(fitter, settings)
-        else:
-            fit = _walk(fitter, settings, "l2", best.history.best_loss if best else None)
+        moves = {
+            option: factor
+            for option, factor in _MOVES[str(settings.solver)].items()
+            if getattr(given, option) is None and (model, option) != ("linear", "l2")
+        }
+        fit = _walk(fitter, settings, moves, best.history.best_loss if best else None)
         if best is None or fit.history.best_loss < best.history.best_loss * (1 - _NETWORK_MARGIN):
             best = fit
     assert best is not None
     return best
 
 
-def _walk(fitter: Fitter, settings: Settings, option: str, rival: float | None = None) -> Fit:
-    """Divide, or else multiply, an option for as long as the validation loss falls."""
-    factor, start = (2 if settings.solver == "fused" else 4), getattr(settings, option)
-    best, step = _trial(fitter, settings), 0
-    spent = _seconds(best, fitter)
+def _walk(fitter: Fitter, start: Settings, moves: Mapping[str, float], rival: float | None = None) -> Fit:
+    """Move one option at a time for as long as the validation loss falls, until no neighbour is better."""
+    best = _trial(fitter, start)
     # Where a model peaks at once, and behind its rival, the log is too sparse for it whatever the penalty.
     if rival is not None and best.history.best_loss > rival and best.history.best_epoch <= 3:
         return best
-    for direction in (-1, 1):
-        if step:  # Dividing helped, so multiplying will not.
+    budget = _BUDGET_SECONDS.get(str(start.model), _USUAL_BUDGET_SECONDS) - _seconds(best, fitter)
+    place, heading = dict.fromkeys(moves, 0), []
+    tried = [place]
+    while budget > 0:
+        untried = [
+            (option, sign)
+            for option, sign in [*heading, *itertools.product(moves, (1, -1))]
+            if abs(step := place[option] + sign) <= _MOST_STEPS and {**place, option: step} not in tried
+        ]
+        if not untried:
             break
-        while spent < BUDGET_SECONDS and abs(step) < _MOST_STEPS:
-            fit = _trial(
-                fitter, dataclasses.replace(settings, **{option: start * factor ** (step + direction)})
-            )
-            spent += _seconds(fit, fitter)
-            if fit.history.best_loss > best.history.best_loss * (1 - _REAL_GAIN):
-                break
-            best, step = fit, step + direction
+        option, sign = untried[0]
+        tried.append({**place, option: place[option] + sign})
+        values = {name: getattr(start, name) * moves[name] ** steps for name, steps in tried[-1].items()}
+        fit = _trial(fitter, dataclasses.replace(start, **values))  # type: ignore[arg-type]
+        budget -= _seconds(fit, fitter)
+        if fit.history.best_loss < best.history.best_loss * (1 - _REAL_GAIN):
+            best, place, heading = fit, tried[-1], [(option, sign)]
     return best
 
 
@@ -72,23 +85,25 @@ def _trial(fitter: Fitter, settings: Settings) -> Fit:
     fit = fitter.fit(settings)
     history = fit.history
     logger.info(
-        f"Tried {settings.model} with {penalties(settings)}: validation loss "
+        f"Tried {describe(settings)}: validation loss "
         f"{history.best_loss:.4f} at epoch {history.best_epoch:.3g}, {history.points[-1][3]:,.0f} rows/s"
     )
     return fit
 
 
-def penalties(settings: Settings) -> str:
-    return f"l2 {settings.l2:.2g}, " * (settings.model != "linear") + f"linear l2 {settings.linear_l2:.2g}"
+def describe(settings: Settings) -> str:
+    """The choices that a search makes."""
+    l2 = "" if settings.model == "linear" else f"l2 {settings.l2:.2g}, "
+    return f"{settings.model} with {l2}linear l2 {settings.linear_l2:.2g}, rate {settings.learning_rate:.2g}"
 
 
 def _seconds(fit: Fit, fitter: Fitter) -> float:
     """About what a fit takes on two cores."""
     layout, settings = fitter.data.encoder.layout, fit.settings
-    rows = (
-        len(fitter.data.train)
-        * fit.history.points[-1][0]
-        * (1 + fitter.negatives * bool(fitter.data.catalogue))
-    )
+    copies = 1 + fitter.negatives * bool(fitter.data.catalogue)
+    rows = len(fitter.data.train) * copies * fit.history.points[-1][0]
     numbers = layout.num_slots * (10 + row_width(settings, layout))
-    return rows * numbers * 0.5e-9 if settings.solver == "fused" else 2 + rows * (4e-6 + numbers * 5e-9)
+    if settings.solver == "fused":
+        return rows * (5e-8 + numbers * 0.4e-9)
+    products = sum(layer.count_params() for layer in getattr(fit.engine.model, "hidden_layers", ()))
+    return 2 + rows * (1e-6 + numbers * 5e-9 + products * 2e-11)
