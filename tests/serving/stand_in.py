@@ -45,6 +45,7 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
         self.name = name
         self.requests = []  # (signature, inputs) of each Predict call that was well-formed
         self.outages = 0  # so many of the next Predict calls are answered "unavailable"
+        self.compact = False  # whether gRPC answers fill tensor_content, as a server can be told to
         self.open = threading.Event()  # clear it, and Predict calls hang
         self.open.set()
         self._lock, self._runtime = threading.Lock(), RuntimeProcess()
@@ -108,7 +109,8 @@ class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
         types = {name: info.dtype for name, info in self.signatures[signature].outputs.items()}
         return predict_pb2.PredictResponse(
             outputs={
-                name: tf.make_tensor_proto(values.tolist(), types[name]) for name, values in outputs.items()
+                name: tf.make_tensor_proto(values if self.compact else values.tolist(), types[name])
+                for name, values in outputs.items()
             }
         )
 

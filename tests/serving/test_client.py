@@ -112,8 +112,33 @@ def test_a_server_that_is_down_is_named(scheme):
         address = f"{scheme}://127.0.0.1:{closed.getsockname()[1]}"
         with Client(address, "ctr", retries=0) as client, pytest.raises(ServerError, match=address):
             client.predict(COLUMNS)
-    with pytest.raises(InputError, match="An address is like"):
-        Client("localhost:8501", "ctr")
+
+
+@pytest.mark.parametrize("address", ["localhost:8501", "http://localhost:85o1", "http://[::1"])
+def test_a_malformed_address_is_refused_at_once(address):
+    with pytest.raises(InputError, match="like http://localhost:8501"):
+        Client(address, "ctr")
+
+
+def test_an_answer_of_another_service_is_a_server_error_that_hides_the_password(server, monkeypatch):
+    monkeypatch.setattr("tests.serving.stand_in._RestHandler._metadata", lambda *_: {"status": "well"})
+    address = server.addresses["rest"].replace("//", "//me:secret@")
+    with Client(address, "ctr") as client, pytest.raises(ServerError, match=r"answered 200.*well") as refusal:
+        client.predict(COLUMNS)
+    assert "secret" not in str(refusal.value)
+
+
+def test_grpc_reads_predictions_that_come_as_tensor_content(server, expected, monkeypatch):
+    monkeypatch.setattr(server, "compact", True)
+    with Client(server.addresses["grpc"], "ctr") as client:
+        assert_allclose(client.predict(COLUMNS), expected, atol=1e-5)
+
+
+def test_long_and_empty_strings_and_many_rows_arrive_intact(connect, server):
+    users = ["", "é" * 64, "x" * 20_000, "7"] * 50
+    connect().predict({name: values * 50 for name, values in COLUMNS.items()} | {"user": users})
+    ((_, inputs),) = server.requests
+    assert [user.decode() if isinstance(user, bytes) else user for user in inputs["user"]] == users
 
 
 def test_the_client_follows_the_server_to_a_version_with_more_features(
@@ -130,13 +155,14 @@ def test_the_client_follows_the_server_to_a_version_with_more_features(
         assert before.tolist() == [0.5] * 4 != client.predict(COLUMNS).tolist()
 
 
-def test_the_rest_client_does_not_import_tensorflow(server, expected):
+@pytest.mark.parametrize("protocol", ["rest", "grpc"])
+def test_the_client_does_not_import_tensorflow(server, expected, protocol):
     code = (
         "import json, sys; from tfctr.serving import Client, versions\n"
         "print(Client(sys.argv[1], 'ctr').predict(json.loads(sys.argv[2]))[0])\n"
         "assert 'tensorflow' not in sys.modules"
     )
-    command = [sys.executable, "-c", code, server.addresses["rest"], json.dumps(COLUMNS)]
+    command = [sys.executable, "-c", code, server.addresses[protocol], json.dumps(COLUMNS)]
     assert float(subprocess.check_output(command)) == pytest.approx(expected[0], abs=1e-5)
 
 
@@ -144,6 +170,7 @@ def test_float32_values_survive_json_exactly():
     values = np.random.default_rng(0).integers(2**32, size=10_000, dtype=np.uint32).view(np.float32)
     sent = json.loads(json.dumps(request_body("rank", {"x": values})))["inputs"]["x"]
     np.testing.assert_array_equal(np.array(sent, np.float32), values)
+    assert request_body("rank", {"x": np.float32([[0.1, -np.inf]])})["inputs"]["x"] == [[0.1, -np.inf]]
 
 
 @pytest.mark.skipif(

@@ -11,6 +11,7 @@ from tfctr.errors import InputError
 from tfctr.schema import Schema
 from tfctr.serving.columns import Columns, read_columns
 from tfctr.serving.descriptions import schema_of_inputs
+from tfctr.serving.grpc_transport import GrpcTransport
 from tfctr.serving.rest_transport import RestTransport
 from tfctr.serving.transport import ServerError, Target, Transport
 
@@ -113,12 +114,6 @@ class Client:
 def _connect(address: str, target: Target, timeout: float) -> Transport:
     if address.startswith(("http://", "https://")):
         return RestTransport(address, target, timeout)
-    if not address.startswith(("grpc://", "grpcs://")):
-        raise InputError(
-            f'An address is like http://localhost:8501 or grpc://localhost:8500, not "{address}".'
-        )
-    try:
-        from tfctr.serving.grpc_transport import GrpcTransport
-    except ModuleNotFoundError as error:
-        raise InputError(f"gRPC needs {error.name}. Install it with: pip install 'tfctr[serving]'") from None
-    return GrpcTransport(address, target, timeout)
+    if address.startswith(("grpc://", "grpcs://")):
+        return GrpcTransport(address, target, timeout)
+    raise InputError(f'An address is like http://localhost:8501 or grpc://localhost:8500, not "{address}".')

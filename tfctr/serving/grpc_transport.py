@@ -1,21 +1,13 @@
-"""TensorFlow Serving's gRPC API, which needs the `serving` extra."""
-
-from collections.abc import Callable
-from typing import Any
+"""TensorFlow Serving's gRPC API. Its messages are written by field number, so no TensorFlow is imported."""
 
 import grpc
 import numpy as np
-import tensorflow as tf
-from tensorflow_serving.apis import (
-    get_model_metadata_pb2,
-    model_pb2,
-    predict_pb2,
-    prediction_service_pb2_grpc,
-)
 
+from tfctr.serving import wire
 from tfctr.serving.columns import Columns
 from tfctr.serving.transport import ServerError, Target
 
+_SERVICE = "/tensorflow.serving.PredictionService"
 _TRANSIENT = (
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.DEADLINE_EXCEEDED,
@@ -23,6 +15,10 @@ _TRANSIENT = (
 )
 # Like the REST transport, go straight to the address, whatever proxy the environment names.
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+
+# A TensorProto's fields, and its types.
+_DTYPE, _SHAPE, _CONTENT, _FLOATS, _STRINGS = 1, 2, 4, 5, 8
+_DTYPES = {"float32": 1, "float64": 2, "object": 7}
 
 
 class GrpcTransport:
@@ -33,36 +29,45 @@ class GrpcTransport:
             self._channel = grpc.secure_channel(host, grpc.ssl_channel_credentials(), _OPTIONS)
         else:
             self._channel = grpc.insecure_channel(host, _OPTIONS)
-        self._stub = prediction_service_pb2_grpc.PredictionServiceStub(self._channel)
 
     def input_descriptions(self) -> dict[str, str]:
-        request = get_model_metadata_pb2.GetModelMetadataRequest(
-            model_spec=self._model_spec(), metadata_field=["signature_def"]
-        )
-        signatures = get_model_metadata_pb2.SignatureDefMap()
-        self._ask(self._stub.GetModelMetadata, request).metadata["signature_def"].Unpack(signatures)
-        inputs = signatures.signature_def["serving_default"].inputs
-        return {name: "".join(dim.name for dim in info.tensor_shape.dim[:1]) for name, info in inputs.items()}
+        response = self._ask("GetModelMetadata", self._model_spec() + wire.field(2, "signature_def"))
+        (signatures,) = wire.read(wire.read_map(response, 2)["signature_def"], 2)  # metadata -> Any.value
+        inputs = wire.read_map(wire.read_map(signatures, 1).get("serving_default", b""), 1)
+        # TensorInfo.tensor_shape.dim.name
+        return {name: b"".join(wire.read(info, 3, 2, 2)[:1]).decode() for name, info in inputs.items()}
 
     def predict(self, signature: str, columns: Columns) -> np.ndarray:
-        inputs = {name: tf.make_tensor_proto(values) for name, values in columns.items()}
-        request = predict_pb2.PredictRequest(model_spec=self._model_spec(signature), inputs=inputs)
-        return tf.make_ndarray(self._ask(self._stub.Predict, request).outputs["prediction"])
+        inputs = wire.map_field(2, {name: _tensor(values) for name, values in columns.items()})
+        prediction = wire.read_map(self._ask("Predict", self._model_spec(signature) + inputs), 1)[
+            "prediction"
+        ]
+        # A server fills one of the two fields, and their bytes are alike.
+        return np.frombuffer(
+            b"".join(wire.read(prediction, _CONTENT) + wire.read(prediction, _FLOATS)), "<f4"
+        )
 
     def close(self) -> None:
         self._channel.close()
 
-    def _model_spec(self, signature: str = "") -> model_pb2.ModelSpec:
-        spec = model_pb2.ModelSpec(name=self._target.model, signature_name=signature)
-        if isinstance(self._target.version, str):
-            spec.version_label = self._target.version
-        elif self._target.version is not None:
-            spec.version.value = self._target.version
-        return spec
+    def _model_spec(self, signature: str = "") -> bytes:
+        """A request's first field: the name, the signature, and the version's label or number."""
+        spec, version = wire.field(1, self._target.model) + wire.field(3, signature), self._target.version
+        if isinstance(version, str):
+            spec += wire.field(4, version)
+        elif version is not None:
+            spec += wire.field(2, wire.integer_field(1, version))
+        return wire.field(1, spec)
 
-    def _ask(self, method: Callable[..., Any], request: Any) -> Any:
+    def _ask(self, method: str, request: bytes) -> bytes:
         try:
-            return method(request, timeout=self._timeout)
+            return self._channel.unary_unary(f"{_SERVICE}/{method}")(request, timeout=self._timeout)
         except grpc.RpcError as error:
             message = f"{self._address} gave {error.code().name}: {error.details()}"
             raise ServerError(message, error.code() in _TRANSIENT) from None
+
+
+def _tensor(values: np.ndarray) -> bytes:
+    dims = wire.field(2, *(wire.integer_field(1, size) for size in values.shape))
+    data = wire.field(_STRINGS, *values) if values.dtype == object else wire.field(_CONTENT, values.tobytes())
+    return wire.integer_field(_DTYPE, _DTYPES[values.dtype.name]) + wire.field(_SHAPE, dims) + data

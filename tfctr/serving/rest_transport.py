@@ -5,8 +5,10 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy as np
+import pyarrow as pa
 import urllib3
 
+from tfctr.errors import InputError
 from tfctr.serving.columns import Columns
 from tfctr.serving.transport import ServerError, Target
 
@@ -27,11 +29,19 @@ def request_body(signature: str, columns: Columns) -> dict[str, Any]:
 
 class RestTransport:
     def __init__(self, address: str, target: Target, timeout: float) -> None:
-        self._url = model_url(address, target)
+        try:
+            parsed = urllib3.util.parse_url(model_url(address, target))
+        except urllib3.exceptions.LocationParseError:
+            raise InputError(
+                "The address has a bad host or port. Write it like http://localhost:8501."
+            ) from None
+        self._url = parsed._replace(
+            auth=None
+        ).url  # urllib3 does not send a password, and errors must not show it.
         self._pool = urllib3.PoolManager(timeout=timeout, retries=False, maxsize=16)
 
     def input_descriptions(self) -> dict[str, str]:
-        signatures = self._ask("GET", "/metadata")["metadata"]["signature_def"]["signature_def"]
+        signatures = self._ask("GET", "/metadata", "metadata")["signature_def"]["signature_def"]
         inputs = signatures.get("serving_default", {}).get("inputs", {})
         return {
             name: (info["tensor_shape"].get("dim") or [{}])[0].get("name", "")
@@ -40,32 +50,33 @@ class RestTransport:
 
     def predict(self, signature: str, columns: Columns) -> np.ndarray:
         body = json.dumps(request_body(signature, columns), separators=(",", ":")).encode()
-        return np.array(self._ask("POST", ":predict", body)["outputs"], np.float32)
+        return np.array(self._ask("POST", ":predict", "outputs", body), np.float32)
 
     def close(self) -> None:
         self._pool.clear()
 
-    def _ask(self, method: str, suffix: str, body: bytes | None = None) -> Any:
+    def _ask(self, method: str, suffix: str, key: str, body: bytes | None = None) -> Any:
+        """The answer's value under `key`."""
         url = self._url + suffix
-        shown = urllib3.util.parse_url(url)._replace(auth=None).url
         try:
             response = self._pool.request(
                 method, url, body=body, headers={"Content-Type": "application/json"}
             )
         except urllib3.exceptions.HTTPError as error:
-            raise ServerError(f"{shown} did not answer: {error}", transient=True) from None
+            raise ServerError(f"{url} did not answer: {error}", transient=True) from None
         try:
             answer = response.json()
             if response.status == 200:
-                return answer
+                return answer[key]
             text = answer["error"]
         except (ValueError, LookupError, TypeError):  # A proxy's page, say.
             text = response.data[:500].decode(errors="replace")
-        raise ServerError(f"{shown} answered {response.status}: {text}", response.status in _TRANSIENT)
+        raise ServerError(f"{url} answered {response.status}: {text}", response.status in _TRANSIENT)
 
 
 def _plain(values: np.ndarray) -> list[Any]:
     if values.dtype != np.float32:
         return values.tolist()
     # The shortest decimal that reads back as the same float32: 0.1, and not 0.10000000149011612.
-    return values.astype(str).astype(np.float64).tolist()
+    shortest = pa.array(values.ravel()).cast(pa.string()).cast(pa.float64())
+    return shortest.to_numpy().reshape(values.shape).tolist()

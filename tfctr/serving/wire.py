@@ -1,5 +1,6 @@
 """Protocol buffers by field number, for messages whose classes need TensorFlow or an optional package."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,8 +10,12 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 def field(number: int, *payloads: bytes | str) -> bytes:
     """A string or message field, once for each payload. A message is its fields, concatenated."""
-    encoded = (payload.encode() if isinstance(payload, str) else payload for payload in payloads)
-    return b"".join(_varint(number << 3 | 2) + _varint(len(data)) + data for data in encoded)
+    encoded = [payload.encode() if isinstance(payload, str) else payload for payload in payloads]
+    return b"".join([_prefix(number, len(data)) + data for data in encoded])
+
+
+def integer_field(number: int, value: int) -> bytes:
+    return _varint(number << 3) + _varint(int(value) % 2**64)
 
 
 def map_field(number: int, entries: Mapping[str, bytes]) -> bytes:
@@ -28,6 +33,11 @@ def read(message: bytes, *numbers: int) -> list[Any]:
 
 def read_map(message: bytes, number: int) -> dict[str, bytes]:
     return {read(entry, 1)[0].decode(): read(entry, 2)[0] for entry in read(message, number)}
+
+
+@functools.lru_cache(1024)  # A request has thousands of strings, of few lengths.
+def _prefix(number: int, length: int) -> bytes:
+    return _varint(number << 3 | 2) + _varint(length)
 
 
 def _varint(value: int) -> bytes:
