@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -15,6 +16,7 @@ from rich.table import Table
 # Markup is off, because messages quote users' text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 logger = logging.getLogger("tfctr")
+_ACRONYMS = re.compile(r"\b(auc|rmse|mae|ndcg)\b")
 
 
 class _Handler(logging.Handler):
@@ -37,6 +39,15 @@ def messages_shown() -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+def measure_name(key: str) -> str:
+    """A measure as people write it.
+
+    >>> [measure_name(key) for key in ("group_auc", "log_loss", "ndcg@10")]
+    ['group AUC', 'log loss', 'NDCG@10']
+    """
+    return _ACRONYMS.sub(lambda match: match[0].upper(), key.replace("_", " "))
 
 
 def render_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

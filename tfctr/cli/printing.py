@@ -5,9 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfctr.terminal import render_table
-
-_NAMES = {"auc": "AUC", "log_loss": "log loss", "rmse": "RMSE", "mae": "MAE", "group_auc": "group AUC"}
+from tfctr.terminal import measure_name, render_table
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -21,7 +19,7 @@ def print_json(data: Any) -> None:
 
 def print_metrics(title: str, metrics: Mapping[str, float]) -> None:
     measures = [
-        f"{_NAMES.get(name, name)} {'undefined' if math.isnan(value) else format(value, '.4f')}"
+        f"{measure_name(name)} {'undefined' if math.isnan(value) else format(value, '.4f')}"
         for name, value in metrics.items()
         if name != "rows"
     ]

@@ -19,9 +19,8 @@ from tfctr.pipeline.report.run import PUBLISHED, Run
 from tfctr.pipeline.report.samples import SCORED_ROWS, unseen_rows
 from tfctr.pipeline.report.slices import slices
 from tfctr.settings import Settings
+from tfctr.terminal import measure_name
 
-_MODELS = {"linear": "Linear", "poly2": "Poly2", "fm": "FM", "ffm": "FFM", "deepfm": "DeepFM"}
-_MEASURES = {"auc": "AUC", "group_auc": "Group AUC", "rmse": "RMSE", "mae": "MAE"}
 # Options that the run settles even for a model that has no use for them.
 _SHAPE_OPTIONS = ("embedding_dim", "order", "hidden_units", "head", "dropout")
 
@@ -35,7 +34,7 @@ def render_page(run: Run, now: datetime) -> str:
         run=run,
         now=now,
         folder=Path(run.job.settings.output or "").resolve().name,
-        model=_MODELS[str(run.trained.settings.model)],
+        model=type(run.trained.model).__name__,
         before=found.pop(PUBLISHED, None),
         estimates=found,
         charts=charts(run),
@@ -83,15 +82,9 @@ def _number(value: float | None, sign: str = "") -> str:
     if value is None or math.isnan(value):
         return "–"
     size = abs(value)
-    form = (
-        ".3g"
-        if size >= 1e9 or 0 < size < 1e-4
-        else ",.0f"
-        if size >= 1e4
-        else ",.2f"
-        if size >= 100
-        else ".4f"
-    )
+    form = ",.0f" if size >= 1e4 else ",.2f" if size >= 100 else ".4f"
+    if size >= 1e9 or 0 < size < 1e-4:
+        form = ".3g"
     return format(value, sign + form).replace("-", "−")
 
 
@@ -101,8 +94,9 @@ def _percent(share: float | None) -> str:
     return f"{share * 100:.2g}%" if 0.0001 <= share * 100 < 1 else f"{share:.1%}"
 
 
-def _measure(name: str) -> str:
-    return _MEASURES.get(name, name.replace("_", " ").capitalize().replace("Ndcg", "NDCG"))
+def _measure(key: str) -> str:
+    name = measure_name(key)
+    return name[0].upper() + name[1:]
 
 
 @functools.cache
