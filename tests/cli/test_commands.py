@@ -1,5 +1,6 @@
 import io
 import json
+import signal
 import subprocess
 import sys
 
@@ -116,6 +117,52 @@ def test_tune_resumes_and_writes_settings_that_train_takes(tfctr_command, tmp_pa
 
     result = tfctr.train(data, config=config, output=tmp_path / "model")
     assert result.scores["validation"]["log_loss"] == pytest.approx(second[0]["loss"], abs=1e-5)
+
+
+def test_tune_refuses_a_model_that_train_has_no_memory_for(tfctr_command, tmp_path, monkeypatch):
+    data = saved(log(2000), tmp_path / "log.csv")
+    options = [data, "--label", "click", "--model", "fm", "--embedding-dim", 1000, "--output"]
+    monkeypatch.setattr("tfctr.pipeline.training.building.free_memory", lambda: 1_500_000)  # Enough for one.
+    for command in (
+        ["train", *options, tmp_path / "m"],
+        ["tune", *options, tmp_path / "t.toml", "--trials", 1],
+    ):
+        status, _, err = tfctr_command(*command)
+        assert status == 2 and "are free" in err
+
+
+def test_tune_names_a_model_that_it_does_not_know(tfctr_command):
+    status, _, err = tfctr_command("tune", "log.csv", "--models", "fm,dcn")
+    assert status == 2 and "--models takes" in err
+
+
+def test_explain_ranks_positives_among_sampled_items(tfctr_command, tmp_path):
+    random = np.random.default_rng(0)
+    user = random.integers(10, size=3000)
+    rows = pd.DataFrame({"y": 1, "user": user, "item": (3 * user + random.integers(6, size=3000)) % 30})
+    data = saved(rows.assign(noise=random.choice(["a", "b"], 3000)), tmp_path / "log.csv")
+    options = {"epochs": 2, "learning_rate": 0.05, **QUICK}
+    tfctr.train(data, label="y", item="item", categorical="user", output=tmp_path / "m", **options)
+    importance = json.loads(tfctr_command("explain", tmp_path / "m", data, "--json").out)["importance"]
+    assert min(importance["user"], importance["item"]) > 0.1 > abs(importance["noise"])
+
+
+@pytest.mark.parametrize("seen_as", [KeyboardInterrupt, RuntimeError])  # DuckDB raises the second.
+def test_ctrl_c_gives_one_line_and_status_130(tfctr_command, monkeypatch, seen_as):
+    def run(*_):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise seen_as from None
+
+    monkeypatch.setattr("tfctr.pipeline.runner.run", run)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    try:
+        status, out, err = tfctr_command("train", "log.csv")
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert (status, out, len(err.splitlines())) == (130, "", 1) and "resume" in err
 
 
 def test_help_and_a_wrong_option_import_nothing_heavy():

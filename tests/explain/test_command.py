@@ -11,8 +11,8 @@ from tfctr.cli.explain import explain
 
 @pytest.fixture
 def run(predictor, log, tmp_path, capsys):
-    def run(drop=(), **options):
-        pq.write_table(pa.table(log).drop_columns(list(drop)), tmp_path / "log.parquet")
+    def run(drop=(), changed=None, **options):
+        pq.write_table(pa.table(log | (changed or {})).drop_columns(list(drop)), tmp_path / "log.parquet")
         explain(str(predictor.version), [str(tmp_path / "log.parquet")], **options)
         return capsys.readouterr().out
 
@@ -40,6 +40,15 @@ def test_without_labels_there_are_still_pairs_and_names_stay_text(run):
     assert "shuffled" not in shown
 
 
-def test_a_row_past_the_end_is_refused(run):
+def test_bad_rows_can_be_skipped(run, predictor, log):
+    changed = {"click": [7, *log["click"][1:]]}
+    with pytest.raises(tfctr.InputError, match="row 1,"):
+        run(changed=changed)
+    found = json.loads(run(changed=changed, skip_bad_rows=True, row=59, json=True))
+    assert found["rows"] == 59 and found["row"]["prediction"] == pytest.approx(predictor.predict(log)[59])
+
+
+def test_a_row_past_the_end_is_refused_before_anything_is_written(run, tmp_path):
     with pytest.raises(tfctr.InputError, match="no row 61: the data has 60 rows"):
-        run(row=61)
+        run(row=61, output=str(tmp_path / "parts.csv"))
+    assert not (tmp_path / "parts.csv").exists()

@@ -48,6 +48,20 @@ def test_the_printed_curl_line_works_and_keeps_values_as_text(version, server, t
     assert server.requests[0][1]["user"].tolist() == ["'; touch hacked; '", "", "$(touch hacked)"]
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")
+def test_the_curl_line_works_for_a_body_longer_than_an_argument_may_be(version, server, tmp_path):
+    pd.DataFrame(COLUMNS | {"user": ["%d\\n" * 20_000] * 4}).to_parquet(tmp_path / "rows.parquet")
+    printed = run(request, version, tmp_path / "rows.parquet", "--url", server.addresses["rest"])
+    line = printed.splitlines()[-1] + " --noproxy '*'"
+    assert len(json.loads(subprocess.check_output("sh", input=line.encode()))["outputs"]) == 2
+    assert server.requests[0][1]["user"][0] == "%d\\n" * 20_000
+
+
+def test_shared_columns_may_have_spaces_around_them(version):
+    inputs = json.loads(run(request, version, "--shared", "user, a b", "--json"))["inputs"]
+    assert [name for name, values in inputs.items() if len(values) == 1] == ["user", "a b"]
+
+
 def test_an_unknown_shared_column_is_named(version):
     with pytest.raises(InputError, match='no column "usr"'):
         run(request, version, "--shared", "usr")

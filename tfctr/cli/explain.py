@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tfctr import terminal
-from tfctr.cli.options import Data, Json, Model
+from tfctr.cli.options import Data, Json, Model, SkipBadRows
 from tfctr.cli.printing import print_json, print_table
 
 if TYPE_CHECKING:
@@ -27,32 +27,12 @@ def explain(
         int, typer.Option(metavar="N", min=2, help="The most rows that importance and pairs are measured on.")
     ] = 20_000,
     json: Json = False,
+    skip_bad_rows: SkipBadRows = False,
 ) -> None:
     """Show which columns and pairs matter over a file, and the parts of a row's score."""
-    from tfctr.machine import start_tensorflow
+    from tfctr.pipeline.bulk import explain_export
 
-    start_tensorflow()
-    from tfctr.data import read
-    from tfctr.data.writing import write_table
-    from tfctr.explain import can_split, contributions, summary
-    from tfctr.serving.predictor import load
-    from tfctr.serving.restorer import NotRebuildable
-
-    predictor = load(model)
-    encoder, rows = predictor.encoder, read(data, predictor.schema, serving=True)
-    rows.check_output(output)
-    try:
-        network = predictor.model
-    except NotRebuildable:
-        network = None  # Importance needs only predictions.
-    chosen = summary.row_at(rows, row)
-    if output:
-        write_table(summary.split_rows(predictor.model, encoder, rows), output)
-    found = summary.summarize(network, encoder, rows, sample, predictor.score)
-    split: dict[str, Any] = {"number": row, "prediction": float(predictor.predict_batch(chosen)[0])}
-    if can_split(network):
-        parts = contributions(network, encoder.encode(chosen))
-        split |= {"score": float(parts.score[0]), "parts": parts.to_arrow().drop_columns("row").to_pylist()}
+    found, split = explain_export(model, data, row, sample, output, skip_bad_rows)
     if json:
         print_json({**dataclasses.asdict(found), "row": split})
     else:

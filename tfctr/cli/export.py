@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from tfctr.cli.options import Model
+
 
 def export(
-    model: Annotated[Path, typer.Argument(help="A model folder, or one version.")],
+    model: Model,
     output: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The model folder to publish in. By default MODEL's own."),

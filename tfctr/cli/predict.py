@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tfctr.cli.options import Data, Model, SkipBadRows
+from tfctr.cli.options import Data, Model, SkipBadRows, split_names
 
 
 def predict(
@@ -17,7 +17,6 @@ def predict(
     skip_bad_rows: SkipBadRows = False,
 ) -> None:
     """Write a prediction for each row, in order."""
-    from tfctr.pipeline.bulk import write_predictions
+    from tfctr.serving.bulk import write_predictions
 
-    columns = [name.strip() for name in keep.split(",") if name.strip()]
-    write_predictions(model, data, output, columns, skip_bad_rows)
+    write_predictions(model, data, output, split_names(keep), skip_bad_rows)

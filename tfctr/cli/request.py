@@ -1,13 +1,14 @@
 """`tfctr request`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tfctr.cli.options import Model, split_names
+
 
 def request(
-    model: Annotated[Path, typer.Argument(help="A model folder, or one version.")],
+    model: Model,
     data: Annotated[
         str | None, typer.Argument(help="Rows to take the values from. By default made up.")
     ] = None,
@@ -27,7 +28,7 @@ def request(
     from tfctr.serving.metadata import read_schema
 
     body = sample_request.sample_body(
-        read_schema(model), data, rows, rank, shared.split(",") if shared else None
+        read_schema(model), data, rows, rank, split_names(shared) if shared else None
     )
     print(sample_request.readable(body))
     if not json:

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from tfctr.cli.options import Data, Json, with_settings
+from tfctr.cli.options import Data, Json, split_names, with_settings
 from tfctr.cli.printing import print_json, print_table
 from tfctr.errors import InputError
-from tfctr.settings import DURATION, Settings, parse_option
+from tfctr.settings import DURATION, MODELS, Settings, parse_option
 
 
 @with_settings("Data", "Model", "Training")
@@ -36,11 +36,7 @@ def tune(
 ) -> None:
     """Search for better settings, and compare models. Run it again to search further."""
     seconds = parse_option("budget", DURATION, budget)
-    names = (
-        [settings.model]
-        if settings.model
-        else [Settings(model=n.strip()).model or "" for n in models.split(",")]
-    )
+    names = [settings.model] if settings.model else _model_names(models)
     if importlib.util.find_spec("optuna") is None:
         raise InputError("Tuning needs Optuna. Install tfctr with its extra: pip install '.[tune]'.")
     if save_to.suffix != ".toml" or save_to.is_dir():  # So it can never replace a log.
@@ -65,8 +61,17 @@ def tune(
     print(f"To use the best: tfctr train DATA --config {save_to} --output DIR")
 
 
+def _model_names(text: str) -> list[str]:
+    if not (names := list(dict.fromkeys(split_names(text.lower())))) or not set(names) <= set(MODELS):
+        raise InputError(f'--models takes some of {",".join(MODELS)}, not "{text}".')
+    return names
+
+
 def _shown(options: dict[str, object]) -> str:
-    values = {name: f"{value:.2g}" if isinstance(value, float) else value for name, value in options.items()}
-    return " ".join(
-        f"{name}={value}" for name, value in values.items() if name not in ("model", "solver", "l2_scaling")
-    )
+    def text(value: object) -> str:
+        if isinstance(value, list):
+            return ",".join(map(str, value))
+        return f"{value:.2g}" if isinstance(value, float) else str(value)
+
+    never_tuned = ("model", "solver", "l2_scaling")
+    return " ".join(f"{name}={text(value)}" for name, value in options.items() if name not in never_tuned)

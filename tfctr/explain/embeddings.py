@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,11 @@ from numpy.typing import ArrayLike
 
 from tfctr import backend
 from tfctr.errors import InputError
+from tfctr.explain.slicing import embedding_layers
 from tfctr.layers import FeatureEmbedding
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.vocabulary import FIRST_VALUE
+from tfctr.terminal import logger
 
 
 def get_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any = None) -> np.ndarray:
@@ -48,7 +49,7 @@ def set_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any
     if not known.any():
         raise InputError(f'None of the {len(ids):,} values is in the vocabulary of "{column}".')
     if not known.all():
-        logging.getLogger("tfctr").info(f'"{column}" has no row for {np.sum(~known):,} of the values.')
+        logger.info(f'"{column}" has no row for {np.sum(~known):,} of the values.')
     rows = encoder.layout.rows(column).start + ids[known]
     backend.write_rows(layer.table, rows, np.tile(given[known], layer.dim // given.shape[1]))
     return int(known.sum())
@@ -57,7 +58,7 @@ def set_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any
 def _embedding(model: Any, encoder: FeatureEncoder) -> FeatureEmbedding:
     if isinstance(getattr(model, "embedding", None), FeatureEmbedding):
         model = model.embedding
-    layers = [layer for layer in model._flatten_layers() if isinstance(layer, FeatureEmbedding)]
+    layers = embedding_layers(model)
     if layers != [model]:
         layers = [layer for layer in layers if layer.dim > 1]  # The others hold first-order weights.
     if len(layers) != 1:

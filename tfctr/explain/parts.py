@@ -59,13 +59,23 @@ class Contributions:
 
     @classmethod
     def concatenate(cls, parts: Iterable[Contributions]) -> Contributions:
-        (names, *_), *arrays = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(names, *map(np.concatenate, arrays))
+        parts = list(parts)
+        arrays = [field.name for field in dataclasses.fields(cls) if field.name != "names"]
+        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
+        return cls(parts[0].names, **joined)
 
 
 def can_split(model: Any) -> bool:
     """A subclass may score in its own way, so the type must match exactly."""
     return type(model) in (Linear, Poly2, FM, FFM, DeepFM)
+
+
+def check_can_split(model: Any) -> None:
+    if not can_split(model):
+        raise InputError(
+            f"The score of a {type(model).__name__} cannot be split: only Linear, Poly2, FM, FFM and DeepFM "
+            "have known terms. Permutation importance works for any model."
+        )
 
 
 def contributions(model: Any, batch: Encoded) -> Contributions:
@@ -105,11 +115,7 @@ def pair_strengths(model: Any, batch: Encoded) -> np.ndarray | None:
 
 def split_slices(model: Any, batch: Encoded) -> Iterator[Contributions]:
     """`contributions`, a few rows at a time."""
-    if not can_split(model):
-        raise InputError(
-            f"The score of a {type(model).__name__} cannot be split: only Linear, Poly2, FM, FFM and DeepFM "
-            "have known terms. Permutation importance works for any model."
-        )
+    check_can_split(model)
     return (_split(model, model.slots(part)) for part in slices(model, batch))
 
 

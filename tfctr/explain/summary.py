@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.data import GROUP
+from tfctr.data.table import plain
 from tfctr.errors import InputError
 from tfctr.explain.importance import LOSS_NAMES, permutation_importance
 from tfctr.explain.parts import pair_strengths, split_slices
 from tfctr.explain.slicing import Encoded
 from tfctr.preprocessing.datasets import encode_chunk
-from tfctr.preprocessing.encoded_rows import batch_of
+from tfctr.preprocessing.encoded_rows import Chunk, batch_of
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.strings import fingerprint_column
 
@@ -35,18 +36,20 @@ def summarize(
     rows: Iterable[pa.RecordBatch],
     sample: int = 20_000,
     predict: Callable[[Encoded], np.ndarray] | None = None,
+    add_negatives: Callable[[Chunk], Chunk] | None = None,
 ) -> Summary:
     """Permutation importance and pair strengths over a random `sample` of rows from `tfctr.data.read`.
 
-    `predict` scores encoded rows in the model's place.
+    `predict` scores encoded rows in the model's place. A model of positives alone needs `add_negatives`,
+    which makes each encoded row a labelled group.
     """
     chosen, count = _sample(rows, sample, by_group=encoder.schema.task == "ranking")
     chunk = encode_chunk(encoder.encode, chosen)
-    batch, importance, pairs = batch_of(chunk), None, []
-    if "labels" in chunk:
-        targets = chunk["labels"], chunk.get("weights"), chunk.get("groups")
-        importance = permutation_importance(predict or model, encoder, batch, *targets)
-    if (strengths := pair_strengths(model, batch)) is not None:
+    labelled, importance, pairs = add_negatives(chunk) if add_negatives else chunk, None, []
+    if len(labelled.get("labels", ())):
+        targets = labelled["labels"], labelled.get("weights"), labelled.get("groups")
+        importance = permutation_importance(predict or model, encoder, batch_of(labelled), *targets)
+    if (strengths := pair_strengths(model, batch_of(chunk))) is not None:
         names = encoder.layout.names
         pairs = [(names[f], names[g], float(strengths[f, g])) for f, g in np.argwhere(np.triu(strengths))]
     pairs.sort(key=lambda pair: -pair[2])
@@ -64,14 +67,23 @@ def split_rows(
             first += len(part.bias)
 
 
-def row_at(rows: Iterable[pa.RecordBatch], number: int) -> pa.RecordBatch:
-    """One row, counted from 1."""
-    before = 0
-    for batch in rows:
-        if before < number <= before + len(batch):
-            return batch.slice(number - before - 1, 1)
-        before += len(batch)
-    raise InputError(f"There is no row {number:,}: the data has {before:,} rows.")
+class RowKeeper:
+    """Passes batches on and keeps one `row`, counted from 1, which spares reading the log again for it."""
+
+    row: pa.RecordBatch
+
+    def __init__(self, rows: Iterable[pa.RecordBatch], number: int) -> None:
+        self._rows, self._number = rows, number
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        before = 0
+        for batch in self._rows:
+            if before < self._number <= before + len(batch):
+                self.row = batch.slice(self._number - before - 1, 1)
+            before += len(batch)
+            yield batch
+        if before < self._number:
+            raise InputError(f"There is no row {self._number:,}: the data has {before:,} rows.")
 
 
 def _sample(rows: Iterable[pa.RecordBatch], size: int, by_group: bool) -> tuple[pa.RecordBatch, int]:
@@ -83,12 +95,14 @@ def _sample(rows: Iterable[pa.RecordBatch], size: int, by_group: bool) -> tuple[
             drawn = fingerprint_column(batch[GROUP])
         else:
             drawn = random.integers(2**63, size=len(batch))
+        if len(keys) == size:  # Most rows of a long log have no chance.
+            hopeful = drawn <= keys[-1]
+            batch, drawn = batch.filter(hopeful), drawn[hopeful]
         # Plain text, or the sample would hold on to the dictionary of every batch.
-        columns = [x.dictionary_decode() if pa.types.is_dictionary(x.type) else x for x in batch.columns]
-        plain = pa.record_batch(columns, names=batch.schema.names)
+        batch = pa.record_batch(list(map(plain, batch.columns)), batch.schema.names)
         keys = np.concatenate([keys, drawn])
         smallest = np.lexsort((random.random(len(keys)), keys))[:size]
-        chosen = (plain if chosen is None else pa.concat_batches([chosen, plain])).take(smallest)
+        chosen = (batch if chosen is None else pa.concat_batches([chosen, batch])).take(smallest)
         keys = keys[smallest]
     if chosen is None:
         raise InputError("The data has no rows to explain.")

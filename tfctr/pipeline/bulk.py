@@ -1,59 +1,22 @@
-"""An exported model over a whole file: its predictions, or its scores."""
+"""An export judged on a whole log: its measures, and what it leans on."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
 from tfctr import data
-from tfctr.data.ahead import run_ahead
 from tfctr.data.writing import write_table
-from tfctr.errors import InputError
 from tfctr.machine import start_tensorflow
 from tfctr.pipeline.sources import scoring_schema
 from tfctr.serving.folders import PathLike
 from tfctr.serving.metadata import assets_path, read_schema
-from tfctr.terminal import progress
+from tfctr.settings import Settings
 
-PREDICTION = "prediction"
-
-
-def write_predictions(
-    model: PathLike, source: Any, output: PathLike | None, keep: Sequence[str], skip_bad_rows: bool
-) -> None:
-    if PREDICTION in keep:
-        raise InputError(f'--keep cannot copy a column named "{PREDICTION}": the result has one.')
-    rows = data.read(
-        source, read_schema(model), labels=False, keep=keep, skip_bad_rows=skip_bad_rows, serving=True
-    )
-    rows.check_output(output)
-    start_tensorflow(bulk=True)
-    from tfctr.serving.predictor import load
-
-    predictor = load(model)
-
-    def predict(batch: pa.RecordBatch) -> pa.RecordBatch:
-        return pa.record_batch(
-            {**{n: batch[data.kept(n)] for n in keep}, PREDICTION: predictor.predict_batch(batch)}
-        )
-
-    def results() -> Iterator[pa.RecordBatch]:
-        result = None
-        with progress("Predicting") as advance:
-            for result in run_ahead((functools.partial(predict, batch) for batch in rows), threads=1):
-                yield result
-                advance(len(result))
-        if result is None:  # No rows still get a header.
-            yield pa.record_batch(
-                {**{n: pa.array([], pa.string()) for n in keep}, PREDICTION: np.empty(0, np.float32)}
-            )
-
-    write_table(results(), output)
-    predictor.encoder.report_cuts()
+if TYPE_CHECKING:
+    from tfctr.explain import Summary
 
 
 def evaluate_export(model: PathLike, source: Any, skip_bad_rows: bool = False) -> dict[str, float]:
@@ -72,3 +35,37 @@ def evaluate_export(model: PathLike, source: Any, skip_bad_rows: bool = False) -
     )
     predictor.encoder.report_cuts()
     return scoring.measure(schema.task, scored)
+
+
+def explain_export(
+    model: PathLike, source: Any, row: int, sample: int, output: PathLike | None, skip_bad_rows: bool
+) -> tuple[Summary, dict[str, Any]]:
+    """The log's summary, and one row's prediction and parts. Every row's parts go to `output`."""
+    rows = data.read(source, read_schema(model), skip_bad_rows=skip_bad_rows, serving=True)
+    rows.check_output(output)
+    start_tensorflow(bulk=True)
+    from tfctr.explain import parts, summary
+    from tfctr.pipeline.negatives import Catalogue
+    from tfctr.serving.predictor import load
+    from tfctr.serving.restorer import NotRebuildable
+
+    predictor = load(model)
+    if output:
+        parts.check_can_split(predictor.model)
+    try:
+        network = predictor.model
+    except NotRebuildable:
+        network = None  # Importance needs only predictions.
+    encoder, keeper, add_negatives = predictor.encoder, summary.RowKeeper(rows, row), None
+    if catalogue := Catalogue.load(assets_path(model)):
+        count, random = Settings().negatives, np.random.default_rng(0)
+        add_negatives = functools.partial(catalogue.with_negatives, count=count, random=random)
+    found = summary.summarize(network, encoder, keeper, sample, predictor.score, add_negatives)
+    if output:
+        write_table(summary.split_rows(network, encoder, rows), output)
+    batch = encoder.encode(keeper.row, count_cuts=False)
+    split: dict[str, Any] = {"number": row, "prediction": float(predictor.score(batch)[0])}
+    if parts.can_split(network):
+        own = parts.contributions(network, batch)
+        split |= {"score": float(own.score[0]), "parts": own.to_arrow().drop_columns("row").to_pylist()}
+    return found, split

@@ -75,7 +75,7 @@ class _Search:
 
     def __init__(self, fitter: Fitter, given: Settings, storage: JournalStorage) -> None:
         self._fitter, self._given, self._defaults = fitter, given, fitter.resolve(given)
-        check_memory(self._defaults, fitter.data.encoder.layout)
+        check_memory(self._defaults, fitter.data.encoder.layout, fitter.is_small)
         self.seconds = 0.0
         name = key_of([fitter.data.artifact.key, given.get_config("Model", "Training"), given.negatives])
         self._study = optuna.create_study(
@@ -108,7 +108,8 @@ class _Search:
         shutil.rmtree(self._fitter.scratch, ignore_errors=True)
         self._fitter.scratch.mkdir()
         try:
-            check_memory(settings, self._fitter.data.encoder.layout, announce=False)
+            # As `train` will check them, so that it does not refuse the best settings.
+            check_memory(settings, self._fitter.data.encoder.layout, self._fitter.is_small, announce=False)
             loss = self._fitter.fit(settings, prune).history.best_loss
         except (optuna.TrialPruned, TrainingError, InputError):
             if first:

@@ -12,6 +12,8 @@ from tfctr.serving.rest_transport import model_url, request_body
 from tfctr.serving.samples import generated_rows
 from tfctr.serving.transport import Target
 
+_LONGEST_ARGUMENT = 2**17 - 1  # bytes, on Linux
+
 
 def sample_body(
     schema: Schema, source: Any = None, rows: int = 2, rank: bool = False, shared: Sequence[str] | None = None
@@ -38,7 +40,10 @@ def readable(body: Mapping[str, Any]) -> str:
 
 
 def curl_line(body: Mapping[str, Any], address: str, model: str) -> str:
-    return shlex.join(["curl", "-s", f"{model_url(address, Target(model))}:predict", "-d", _json(body)])
+    curl, text = ["curl", "-s", f"{model_url(address, Target(model))}:predict", "-d"], _json(body)
+    if len(text.encode()) <= _LONGEST_ARGUMENT:
+        return shlex.join([*curl, text])
+    return f"printf %s {shlex.quote(text)} | {shlex.join([*curl, '@-'])}"  # printf is the shell's own.
 
 
 def _json(value: Any) -> str:
