@@ -58,13 +58,13 @@ def embeddings(model: keras.Model) -> list[FeatureEmbedding]:
 
 
 @contextlib.contextmanager
-def gathering_by(layer: FeatureEmbedding, gather: Callable[..., tf.Tensor]) -> Iterator[None]:
-    """For a while, the layer reads its table through `gather`."""
-    layer.__dict__["gather"] = gather
+def overridden(layer: keras.Layer, method: str, function: Callable[..., tf.Tensor]) -> Iterator[None]:
+    """For a while, `function` stands in for a method of this one layer."""
+    layer.__dict__[method] = function
     try:
         yield
     finally:
-        del layer.__dict__["gather"]
+        del layer.__dict__[method]
 
 
 def use_float32(model: keras.Model) -> dict[keras.Layer, keras.DTypePolicy]:

@@ -15,7 +15,7 @@ from tfctr.layers import FeatureEmbedding, Slots
 from tfctr.models import FFM, FM, DeepFM, Linear
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.serving.samples import generated_rows
-from tfctr.serving.scoring import embeddings, gathering_by
+from tfctr.serving.scoring import embeddings, overridden
 
 
 def has_shortcut(model: keras.Model, encoder: FeatureEncoder) -> bool:
@@ -40,7 +40,7 @@ def without_padding(model: keras.Model) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for layer in embeddings(model):
             if "gather" not in vars(layer):  # Else the table is quantized, and is scaled in any case.
-                stack.enter_context(gathering_by(layer, functools.partial(_gather, layer)))
+                stack.enter_context(overridden(layer, "gather", functools.partial(_gather, layer)))
         yield
 
 

@@ -20,6 +20,7 @@ from tfctr.serving.folders import GRAPH_FILE
 from tfctr.serving.ranking import rank_candidates
 from tfctr.serving.scoring import all_layers, batch_spec, completed, predictions
 from tfctr.serving.shortcuts import has_shortcut, plain_predictions
+from tfctr.serving.unfused import unfused_products
 
 Outputs = dict[str, tf.Tensor]
 
@@ -92,7 +93,8 @@ def _signatures(
     def regress(serialized: tf.Tensor) -> Outputs:
         return {"outputs": from_examples(serialized)["prediction"]}
 
-    from_columns = traced(serving_default, *column_specs)
+    with unfused_products(model):
+        from_columns = traced(serving_default, *column_specs)
     from_examples = traced(examples, tf.TensorSpec([None], tf.string, "examples"))
     return {
         "serving_default": from_columns,

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfctr.errors import InputError
 from tfctr.serving.quantization import quantize_table, widen
-from tfctr.serving.scoring import embeddings, gathering_by, use_float32
+from tfctr.serving.scoring import embeddings, overridden, use_float32
 
 
 @contextlib.contextmanager
@@ -28,7 +28,7 @@ def as_served(model: keras.Model, quantize: str | None) -> Iterator[list[Any]]:
         for layer in embeddings(model):
             if quantize and (table := quantize_table(layer.table.value, quantize)):
                 replaced[id(layer.table)] = table
-                stack.enter_context(gathering_by(layer, table.gather))
+                stack.enter_context(overridden(layer, "gather", table.gather))
         yield [replaced.get(id(weight), weight.value) for weight in model.weights]
 
 
