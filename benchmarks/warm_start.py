@@ -78,7 +78,9 @@ def main() -> None:
                 files = halves_of(options.criteo, scratch) if options.criteo else planted(options.rows, seed)
                 first, warm, both = compare(files, None if model == "default" else model, seed, scratch)
             gaps.append(both - warm)
-            print(f"| {model} | {seed} | {first:.4f} | {warm:.4f} | {both:.4f} | {gaps[-1]:.4f} |", flush=True)
+            print(
+                f"| {model} | {seed} | {first:.4f} | {warm:.4f} | {both:.4f} | {gaps[-1]:.4f} |", flush=True
+            )
         print(f"| {model} | mean | | | | {statistics.mean(gaps):.4f} |")
 
 

@@ -219,3 +219,16 @@ def test_libffm_rows_are_served(build, runtime, tmp_path):
     expected = keras_predictions(model, encoder, {"features": lines})
     assert_close(runtime.run("serving_default", {"features": lines})["prediction"], expected)
     assert_close(tfctr.load(tmp_path).predict({"features": lines}), expected)
+
+
+def test_the_runtime_fuses_no_product_of_a_plain_request(encoder, tmp_path):
+    model = tfctr.DeepFM(encoder.layout, 4, (8, 8))
+    version, v1 = tfctr.export(model, encoder, tmp_path, validate=False), tf.compat.v1
+    with v1.Session(graph=tf.Graph()) as session:
+        signature = v1.saved_model.load(session, ["serve"], str(version)).signature_def["serving_default"]
+        feeds = {tensor.name: COLUMNS[name] for name, tensor in signature.inputs.items()}
+        options, run = v1.RunOptions(output_partition_graphs=True), v1.RunMetadata()
+        session.run(signature.outputs["prediction"].name, feeds, options, run)
+    products = [node.op for graph in run.partition_graphs for node in graph.node if "MatMul" in node.op]
+    assert len(products) == 3 and not any("Fused" in op for op in products)
+    assert not any("call" in vars(layer) for layer in model.hidden_layers)

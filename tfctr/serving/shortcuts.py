@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
+from tfctr import backend
 from tfctr.layers import FeatureEmbedding, Slots
 from tfctr.models import FFM, FM, DeepFM, Linear
 from tfctr.preprocessing.encoder import FeatureEncoder
@@ -45,4 +46,4 @@ def without_padding(model: keras.Model) -> Iterator[None]:
 
 
 def _gather(layer: FeatureEmbedding, rows: tf.Tensor, scale: tf.Tensor | None = None) -> tf.Tensor:
-    return tf.gather(layer.table.value, rows) if scale is None else type(layer).gather(layer, rows, scale)
+    return backend.read_rows(layer.table, rows) if scale is None else type(layer).gather(layer, rows, scale)
