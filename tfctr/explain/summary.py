@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfctr.chunks import Chunk, batch_of
 from tfctr.data import GROUP
 from tfctr.data.table import plain
 from tfctr.errors import InputError
@@ -16,7 +17,6 @@ from tfctr.explain.importance import LOSS_NAMES, permutation_importance
 from tfctr.explain.parts import pair_strengths, split_slices
 from tfctr.explain.slicing import Encoded
 from tfctr.preprocessing.datasets import encode_chunk
-from tfctr.preprocessing.encoded_rows import Chunk, batch_of
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.strings import fingerprint_column
 

@@ -11,12 +11,12 @@ import numpy as np
 from keras import ops
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
+from tfctr.chunks import BATCH_KEYS
 from tfctr.errors import InputError
 from tfctr.layout import PADDING, FeatureLayout
 
 Tensor = Any
 Batch = Any  # {"ids", "values"?, "fields"?}, or the ids alone
-_KEYS = ("ids", "values", "fields")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,10 +68,10 @@ class Slots:
 def unpack(layout: FeatureLayout, batch: Batch) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """A batch's ids, values and fields, with their types and shapes checked."""
     parts = batch if isinstance(batch, Mapping) else {"ids": batch}
-    ids, values, fields = (_tensor(parts.get(key)) for key in _KEYS)
+    ids, values, fields = (_tensor(parts.get(key)) for key in BATCH_KEYS)
     if ids is None:
         raise InputError(f'A batch needs the key "ids"; this one has {list(parts)}.')
-    for key, part in zip(_KEYS, (ids, values, fields), strict=True):
+    for key, part in zip(BATCH_KEYS, (ids, values, fields), strict=True):
         if part is None:
             continue
         dtype = keras.backend.standardize_dtype(part.dtype)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfctr.preprocessing.encoded_rows import Chunk, take
+from tfctr.chunks import Chunk, take
 
 _BUCKETS, _RESAMPLES = 200, 2000
 

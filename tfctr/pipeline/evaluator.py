@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from tfctr.chunks import Chunk
 from tfctr.pipeline import gate, scoring
 from tfctr.pipeline.example_gen import Examples, positive_rows
 from tfctr.pipeline.job import Job
@@ -17,7 +18,6 @@ from tfctr.pipeline.splitting import FEWEST_TO_GATE, GATE
 from tfctr.pipeline.trainer import Trained
 from tfctr.pipeline.transform import Transformed
 from tfctr.preprocessing.datasets import encode_chunk
-from tfctr.preprocessing.encoded_rows import Chunk
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.serving.predictor import load
 from tfctr.serving.scorer import Scorer

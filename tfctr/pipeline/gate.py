@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tfctr import metrics
+from tfctr.chunks import Chunk
 from tfctr.pipeline.bootstrap import resampled_means
 from tfctr.pipeline.scoring import TOP_K
-from tfctr.preprocessing.encoded_rows import Chunk
 from tfctr.schema import Schema
 
 CONFIDENCE = 0.99

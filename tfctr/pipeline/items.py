@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from tfctr.chunks import Chunk
 from tfctr.errors import InputError
 from tfctr.pipeline.example_gen import Examples, decoded, positive_rows
 from tfctr.pipeline.negatives import has_items, read_items, slots_of
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.schema_options import feature_names
 from tfctr.pipeline.splitting import VALIDATION
-from tfctr.preprocessing.encoded_rows import Chunk, EncodedRows
+from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.strings import pack
 from tfctr.preprocessing.vocabulary import FIRST_VALUE

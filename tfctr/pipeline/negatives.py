@@ -10,8 +10,8 @@ import pyarrow as pa
 from pyarrow import feather
 
 from tfctr import data
+from tfctr.chunks import Chunk, concatenate, take
 from tfctr.errors import check_format_version
-from tfctr.preprocessing.encoded_rows import Chunk, concatenate, take
 from tfctr.preprocessing.encoder import FeatureEncoder
 
 FORMAT_VERSION = 1

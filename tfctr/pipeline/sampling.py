@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfctr.preprocessing.encoded_rows import Chunk
+from tfctr.chunks import Chunk
 from tfctr.terminal import logger
 
 

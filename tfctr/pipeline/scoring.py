@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from tfctr import metrics
+from tfctr.chunks import Chunk, batch_of, concatenate
 from tfctr.pipeline.negatives import Catalogue
-from tfctr.preprocessing.encoded_rows import Chunk, batch_of, concatenate
 
 TOP_K = 10
 SAMPLED_NEGATIVES = 99  # for each positive, where the rows have no negatives of their own

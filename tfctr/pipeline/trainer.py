@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tfctr.chunks import Chunk
 from tfctr.models import CTRModel
 from tfctr.pipeline import scoring
 from tfctr.pipeline.artifacts import Artifact, Store
@@ -33,7 +34,6 @@ from tfctr.pipeline.training.loop import History
 from tfctr.pipeline.training.search import describe, search
 from tfctr.pipeline.training.warm_start import STATE_FILE, WarmStart
 from tfctr.pipeline.transform import Transformed
-from tfctr.preprocessing.encoded_rows import Chunk
 from tfctr.serving.scorer import Scorer
 from tfctr.settings import Settings
 from tfctr.terminal import logger

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfctr.chunks import Chunk, take
 from tfctr.data.ahead import run_ahead
 from tfctr.errors import InputError
 from tfctr.pipeline import negatives
@@ -23,7 +24,7 @@ from tfctr.pipeline.sampling import uncorrected_rate, weigh_negatives
 from tfctr.pipeline.splitting import TRAIN, VALIDATION
 from tfctr.pipeline.training.defaults import numeric_encoding
 from tfctr.preprocessing.datasets import encode_chunk
-from tfctr.preprocessing.encoded_rows import Chunk, EncodedRows, take
+from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.extension import extend
 from tfctr.preprocessing.statistics import Statistics

@@ -15,9 +15,10 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from tfctr.chunks import Chunk, batch_of
 from tfctr.data import GROUP, LABEL, WEIGHT
 from tfctr.errors import InputError
-from tfctr.preprocessing.encoded_rows import Chunk, EncodedRows, batch_of
+from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.preprocessing.strings import fingerprint_column
 
 Encode = Callable[[pa.RecordBatch], Chunk]

@@ -10,11 +10,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfctr.chunks import BATCH_KEYS, Chunk, concatenate, take
 from tfctr.errors import InputError, TrainingError
 from tfctr.solvers.fused import LEARNING_RATE, FusedSolver
 from tfctr.solvers.stopping import EarlyStopping
 
-Chunk = dict[str, np.ndarray]
 _CHUNK_ROWS = 131_072
 
 
@@ -108,9 +108,7 @@ def _source(data: Any, logistic: bool, random: np.random.Generator | None) -> Ca
     def epoch() -> Iterator[Chunk]:
         order = np.arange(rows) if random is None else random.permutation(rows)
         for start in range(0, rows, _CHUNK_ROWS):
-            yield {
-                key: array.take(order[start : start + _CHUNK_ROWS], axis=0) for key, array in whole.items()
-            }
+            yield take(whole, order[start : start + _CHUNK_ROWS])
 
     return epoch
 
@@ -120,7 +118,7 @@ def _chunk(data: Any, logistic: bool) -> Chunk:
     if y is None:
         raise InputError("The labels are missing: each batch must be (x, y) or (x, y, sample_weight).")
     batch = x if isinstance(x, Mapping) else {"ids": x}
-    chunk = {key: np.asarray(batch[key]) for key in ("ids", "values", "fields") if batch.get(key) is not None}
+    chunk = {key: np.asarray(batch[key]) for key in BATCH_KEYS if batch.get(key) is not None}
     chunk["labels"] = np.asarray(y, np.float32).ravel()
     if weights is not None:
         chunk["weights"] = np.asarray(weights, np.float32).ravel()
@@ -143,7 +141,7 @@ def _joined(batches: Iterable[Chunk]) -> Iterator[Chunk]:
         waiting.append(batch)
         rows += len(batch["ids"])
         if rows >= _CHUNK_ROWS:
-            yield {key: np.concatenate([part[key] for part in waiting]) for key in batch}
+            yield concatenate(waiting)
             waiting, rows = [], 0
     if waiting:
-        yield {key: np.concatenate([part[key] for part in waiting]) for key in waiting[0]}
+        yield concatenate(waiting)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from tfctr.chunks import Chunk
 from tfctr.errors import InputError
 from tfctr.machine import available_cpus
 from tfctr.models import FFM, FM, Linear
@@ -26,7 +27,6 @@ from tfctr.solvers.kernel import (
 )
 from tfctr.solvers.memory import use_huge_pages, writable
 
-Chunk = Mapping[str, np.ndarray]
 LEARNING_RATE = 0.05
 FIRST_SQUARES = (1.0, 0.1)  # AdaGrad's accumulators, for a weight and for factors
 _ROWS_A_THREAD = 8192  # Fewer are not worth a thread, and one thread repeats exactly.

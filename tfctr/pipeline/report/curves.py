@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from tfctr import metrics
+from tfctr.chunks import Chunk
 from tfctr.metrics.exact import columns
 from tfctr.pipeline.report.charts import Chart, Line
 from tfctr.pipeline.report.intervals import Z
 from tfctr.pipeline.report.run import PUBLISHED, Run
 from tfctr.pipeline.report.samples import thin
-from tfctr.preprocessing.encoded_rows import Chunk
 
 Curve = tuple[np.ndarray, ...]  # x, y and perhaps y's margins
 _POINTS, _BINS, _CUTOFFS = 150, 10, (1, 2, 3, 5, 10, 20)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tfctr.chunks import Chunk, batch_of
 from tfctr.explain import pair_strengths, permutation_importance
 from tfctr.models import CTRModel, Poly2
 from tfctr.pipeline.report.run import Run
 from tfctr.pipeline.report.samples import Unseen, thin, thinned
 from tfctr.preprocessing.datasets import encode_chunk
-from tfctr.preprocessing.encoded_rows import Chunk, batch_of
 from tfctr.schema import Tokens
 
 _BUDGET = 120_000_000  # numbers looked up, over all the shuffles

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfctr import metrics
+from tfctr.chunks import Chunk
 from tfctr.metrics.exact import SMALLEST_PROBABILITY, columns
 from tfctr.pipeline.bootstrap import resampled_means
 from tfctr.pipeline.report.samples import thin
 from tfctr.pipeline.scoring import TOP_K
-from tfctr.preprocessing.encoded_rows import Chunk
 
 Z = 1.96
 _FEWEST_UNITS, _FEWEST_OF_A_CLASS = 20, 5

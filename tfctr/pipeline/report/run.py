@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tfctr.chunks import Chunk
 from tfctr.explain.importance import LOSS_NAMES
 from tfctr.pipeline import scoring
 from tfctr.pipeline.evaluator import Evaluation
@@ -12,7 +13,6 @@ from tfctr.pipeline.example_gen import Examples
 from tfctr.pipeline.job import Job
 from tfctr.pipeline.trainer import Trained
 from tfctr.pipeline.transform import Transformed
-from tfctr.preprocessing.encoded_rows import Chunk
 
 PUBLISHED = "published"
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from tfctr.chunks import Chunk, take
 from tfctr.data import LABEL
 from tfctr.data.table import plain
 from tfctr.pipeline.example_gen import Examples
 from tfctr.pipeline.report.run import Run
 from tfctr.pipeline.scoring import SAMPLED_NEGATIVES
 from tfctr.pipeline.splitting import GATE
-from tfctr.preprocessing.encoded_rows import Chunk, take
 
 SCORED_ROWS = 50_000
 _RAW_ROWS, _RAW_CELLS, _RAW_BATCHES = 20_000, 1_000_000, 16

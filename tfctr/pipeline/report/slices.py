@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
+from tfctr.chunks import take
 from tfctr.metrics.exact import columns, ratio
 from tfctr.pipeline import scoring
 from tfctr.pipeline.report.run import Run
 from tfctr.pipeline.report.samples import Unseen
-from tfctr.preprocessing.encoded_rows import take
 from tfctr.schema import Categorical
 
 _COLUMNS, _VALUES, _FEWEST_ROWS = 4, 6, 20

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 import keras
 import tensorflow as tf
 
+from tfctr.chunks import Chunk
 from tfctr.errors import TrainingError
 from tfctr.losses import PairwiseLogistic
 from tfctr.models import CTRModel
 from tfctr.optimizers import SparseAdam
 from tfctr.preprocessing.datasets import keras_arguments
-from tfctr.preprocessing.encoded_rows import Chunk
 
 _SCORED_ROWS = 2048
 

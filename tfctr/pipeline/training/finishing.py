@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tfctr import backend
+from tfctr.chunks import Chunk
 from tfctr.models import CTRModel
 from tfctr.pipeline.training.engines import id_tables
-from tfctr.preprocessing.encoded_rows import Chunk
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.schema import SparseRow, Tokens
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfctr.chunks import Chunk
 from tfctr.pipeline.artifacts import key_of
 from tfctr.pipeline.cluster import Cluster
 from tfctr.pipeline.training import defaults
@@ -21,7 +22,7 @@ from tfctr.pipeline.training.engines import Engine, GraphEngine
 from tfctr.pipeline.training.loop import History, Loop, Schedule
 from tfctr.pipeline.training.warm_start import WarmStart
 from tfctr.pipeline.transform import Transformed
-from tfctr.preprocessing.encoded_rows import Chunk, EncodedRows
+from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.settings import Settings
 from tfctr.solvers import FusedSolver
 

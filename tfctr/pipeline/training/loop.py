@@ -13,13 +13,14 @@ from pathlib import Path
 
 import numpy as np
 
+from tfctr.chunks import Chunk
 from tfctr.data.ahead import run_ahead
 from tfctr.errors import TrainingError
 from tfctr.pipeline.cluster import Cluster
 from tfctr.pipeline.training.arrays import load_arrays, read_note, save_arrays, weights_of
 from tfctr.pipeline.training.averaging import WeightAverage
 from tfctr.pipeline.training.engines import Engine
-from tfctr.preprocessing.encoded_rows import Chunk, EncodedRows
+from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.solvers.stopping import EarlyStopping
 from tfctr.terminal import logger, progress
 
