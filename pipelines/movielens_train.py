@@ -38,9 +38,10 @@ def main(
         raise tfctr.InputError("Pass DATA or --tfds, not both.")
     if not (data or tfds):
         logger.warning("There is no DATA and no --tfds, so the ratings and the results are synthetic.")
-    ratings = (
-        movielens.from_folder(data) if data else movielens.from_tfds(tfds) if tfds else movielens.synthetic()
-    )
+    if data:
+        ratings = movielens.from_folder(data, settings.skip_bad_rows)
+    else:
+        ratings = movielens.from_tfds(tfds) if tfds else movielens.synthetic()
     ranking = settings.task == "ranking" or user is not None
     output = "saved_models/movielens" + "_ranking" * ranking + "_ids" * ids_only
     settings = script.with_defaults(

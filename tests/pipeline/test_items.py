@@ -6,7 +6,7 @@ import pytest
 
 import tfctr
 from tfctr.pipeline import components
-from tfctr.pipeline.bulk import evaluate_export
+from tfctr.pipeline.judging import evaluate_export
 from tfctr.pipeline.negatives import Catalogue, read_items
 from tfctr.serving.metadata import assets_path
 

@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss
 import tfctr
 from tests.logs import log, saved
 from tfctr.errors import InputError
-from tfctr.pipeline.bulk import evaluate_export
+from tfctr.pipeline.judging import evaluate_export
 from tfctr.pipeline.schema_gen import schema_gen
 from tfctr.settings import Settings
 

@@ -6,7 +6,7 @@ from tfctr.cli.printing import print_json, print_metrics
 
 def evaluate(model: Model, data: Data, json: Json = False, skip_bad_rows: SkipBadRows = False) -> None:
     """Score a model on labelled rows."""
-    from tfctr.pipeline.bulk import evaluate_export
+    from tfctr.pipeline.judging import evaluate_export
 
     metrics = evaluate_export(model, data, skip_bad_rows)
     if json:

@@ -30,7 +30,7 @@ def explain(
     skip_bad_rows: SkipBadRows = False,
 ) -> None:
     """Show which columns and pairs matter over a file, and the parts of a row's score."""
-    from tfctr.pipeline.bulk import explain_export
+    from tfctr.pipeline.judging import explain_export
 
     found, split = explain_export(model, data, row, sample, output, skip_bad_rows)
     if json:

@@ -30,6 +30,5 @@ def inspect(
     found = schema_gen(data, settings, needs_label=False)
     print(schema_table(found.columns))
     if save_to:
-        Path(save_to).parent.mkdir(parents=True, exist_ok=True)
         found.schema.save(save_to)
         logger.info(f"Saved the schema as {save_to}.")

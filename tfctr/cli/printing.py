@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from tfctr.pipeline.strict_json import strict_json
 from tfctr.terminal import measure_name, render_table
 
 
@@ -13,8 +14,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def print_json(data: Any) -> None:
-    """JSON has no NaN, so a measure that is not defined is null."""
-    print(json.dumps(json.loads(json.dumps(data, default=str), parse_constant=lambda _: None)))
+    print(json.dumps(strict_json(data)))
 
 
 def print_metrics(title: str, metrics: Mapping[str, float]) -> None:

@@ -51,7 +51,6 @@ def tune(
         from tfctr.pipeline import tuning
 
         results = tuning.tune(job, names, seconds, trials)
-    save_to.parent.mkdir(parents=True, exist_ok=True)
     dataclasses.replace(settings, **results[0].options).save(save_to)
     if json:
         print_json({"settings_file": save_to, "models": [dataclasses.asdict(result) for result in results]})

@@ -21,8 +21,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from tfctr.errors import InputError
-from tfctr.serving.staging import flush
 from tfctr.terminal import logger
+from tfctr.whole_files import flush
 
 FORMAT_VERSION = 2  # Part of every key, so an artifact of another format is just made again.
 _SPARE = 1  # artifacts of each component that stay besides those in use

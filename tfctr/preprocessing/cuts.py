@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 
 import pyarrow as pa
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 
 from tfctr.preprocessing.tokens import separator_of, split_list
 from tfctr.schema import MultiValued, SparseRow
+from tfctr.terminal import logger
 
 
 class Cuts:
@@ -50,7 +50,7 @@ class Cuts:
         return sum((length - self._slots) * rows for length, rows in rows_by_length.items())
 
     def _warn(self, lists: int, values: int, when: str = "") -> None:
-        logging.getLogger("tfctr").warning(
+        logger.warning(
             f'"{self._feature.name}": {lists:,} list(s){when} were cut to their last {self._slots:,} values, '
             f"which left out {values:,}. To keep more, train with a larger max_length in the schema."
         )

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from tfctr.errors import InputError, check_format_version
 from tfctr.serving.folders import PathLike, find_version, is_version, list_versions, require_model_folder
-from tfctr.serving.staging import flush, staging_folder
+from tfctr.whole_files import replacing
 
 FORMAT_VERSION = 1
 LABELS_FILE = "labels.json"
@@ -69,7 +69,7 @@ def deploy(directory: PathLike, labels: Mapping[str, int | None] | None = None) 
             raise InputError(f'A label is made of letters, digits and "_", unlike "{label}".')
         if number is not None:
             find_version(directory, number)
-    with FileLock(directory / ".deployment.lock"), staging_folder(directory) as staged:
+    with FileLock(directory / ".deployment.lock"):
         name, current = model_name(directory), read_labels(directory)
         newest = int(list_versions(directory)[-1].name)
         merged = {key: n for key, n in {**current, **changes}.items() if n is not None}
@@ -86,9 +86,8 @@ def deploy(directory: PathLike, labels: Mapping[str, int | None] | None = None) 
         if not (directory / "compose.yaml").exists():
             files["compose.yaml"] = _COMPOSE.format(name=name)
         for file, text in files.items():
-            (staged / file).write_text(text, encoding="utf-8")
-            flush(staged / file)
-            (staged / file).replace(directory / file)
+            with replacing(directory / file) as partial:
+                partial.write_text(text, encoding="utf-8")
 
 
 def refresh(directory: PathLike) -> None:

@@ -1,7 +1,6 @@
 """Folders that a server does not see, in which a version is written or deleted."""
 
 import contextlib
-import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -27,16 +26,6 @@ def staging_folder(directory: Path) -> Iterator[Path]:
             yield lock.with_suffix("")
         finally:
             _discard(lock)
-
-
-def flush(*paths: Path) -> None:
-    """Wait until these files and folder listings are on the disk."""
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _discard(lock: Path) -> None:

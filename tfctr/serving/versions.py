@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import logging
 import os
 import shutil
 from pathlib import Path
@@ -11,7 +10,9 @@ from tfctr.errors import InputError
 from tfctr.serving import deployment
 from tfctr.serving.folders import PathLike, find_version, list_versions, numbered, resolve
 from tfctr.serving.metadata import read_metadata
-from tfctr.serving.staging import flush, staging_folder
+from tfctr.serving.staging import staging_folder
+from tfctr.terminal import logger
+from tfctr.whole_files import flush
 
 __all__ = ["check_keep", "list_versions", "prune", "publish", "resolve", "rollback"]
 
@@ -45,7 +46,7 @@ def rollback(directory: PathLike, to: int | None = None) -> Path:
         version = publish(staged)
     for label, number in deployment.read_labels(directory).items():
         if number == replaced:
-            logging.getLogger("tfctr").warning(
+            logger.warning(
                 f'The label "{label}" still names version {number}. '
                 f"Once the server has loaded version {version.name}, pass --label {label}={version.name}."
             )

@@ -10,8 +10,8 @@ from pathlib import Path
 from tfctr.pipeline.report.page import render_page
 from tfctr.pipeline.report.run import Run
 from tfctr.pipeline.report.tensorboard import write_events
-from tfctr.serving.staging import flush
 from tfctr.terminal import logger
+from tfctr.whole_files import replacing
 
 KEPT_REPORTS = 30
 _NAME, _ANY_NAME = "%Y-%m-%dT%H-%M-%S.%fZ", "????-??-??T??-??-??.??????Z.html"
@@ -39,14 +39,8 @@ def _only_warning(what: str) -> Iterator[None]:
 
 
 def _save(page: str, path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(".partial")  # Runs hold the work folder's lock, so one name does for all.
-    try:
+    with replacing(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
-        flush(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
     for old in sorted(set(path.parent.glob(_ANY_NAME)) - {path}, reverse=True)[KEPT_REPORTS - 1 :]:
         old.unlink()
     return path
