@@ -18,6 +18,7 @@ from tfctr.pipeline.suspects import note_suspects, without_suspects
 from tfctr.pipeline.trainer import Trained, trainer
 from tfctr.pipeline.training import warm_start
 from tfctr.pipeline.transform import Transformed, transform
+from tfctr.preprocessing.extension import check_extensible
 from tfctr.preprocessing.statistics import Statistics
 from tfctr.terminal import logger
 
@@ -46,7 +47,7 @@ def run_components(job: Job) -> Result:
 def _train_and_publish(job: Job) -> Result:
     settings = job.settings
     if job.start:
-        warm_start.check_schema(job.schema, job.start)
+        check_extensible(job.start.schema, job.schema)
         settings = warm_start.inherit(settings, job.start)
     try:
         examples, data, warnings = prepare(job)

@@ -28,6 +28,7 @@ from tfctr.preprocessing.encodings.categories import Categories
 from tfctr.preprocessing.encodings.lists import SparseRows
 from tfctr.preprocessing.encodings.lookup import Lookup
 from tfctr.preprocessing.encodings.plan import fit_feature, plan_encodings
+from tfctr.preprocessing.graph_checks import lengths_of
 from tfctr.preprocessing.statistics import Statistics, compute_statistics
 from tfctr.preprocessing.strings import PACKED_SPEC, PackedStrings, pack
 from tfctr.preprocessing.tokens import split_list
@@ -131,11 +132,7 @@ class FeatureEncoder:
         tensors = self._tensors(columns)
         tensors |= self._fixed_columns(tensors, 1)
         names = list(self.fields_of)
-        shapes: Tensors = {}
-        for dtype in (tf.string, tf.float32, tf.float64):  # One op a type, and not one a column.
-            if alike := [name for name in names if tensors[name].dtype == dtype]:
-                shapes |= zip(alike, tf.shape_n([tensors[name] for name in alike]), strict=True)
-        lengths = tf.concat([shapes[n] if tensors[n].shape.rank == 1 else shapes[n][:1] for n in names], 0)
+        lengths = lengths_of([tensors[name] for name in names])
         rows = tf.reduce_max(lengths) * tf.sign(tf.reduce_min(lengths))  # N may be 0.
 
         def encode(encoding: Encoding) -> Slots:

@@ -10,7 +10,7 @@ from tfctr.errors import InputError
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.statistics import Statistics
 from tfctr.preprocessing.vocabulary import FIRST_VALUE, select_entries, vocabulary_starts, with_coverage
-from tfctr.schema import Feature, Schema, Timestamp, Tokens
+from tfctr.schema import Schema, Timestamp, Tokens
 
 
 def extend(
@@ -20,12 +20,7 @@ def extend(
 
     `schema` has the old features. Bin edges and list lengths stay put, and counts add up.
     """
-    for before, now in itertools.zip_longest(old.schema.features, schema.features):
-        if _meaning_of_rows(before) != _meaning_of_rows(now):
-            raise InputError(
-                f'The feature "{(now or before).name}" is not as in the old model. A warm start needs its '
-                "features, in order, with their hashing and sharing. Use its schema, or train afresh."
-            )
+    check_extensible(old.schema, schema)
     fitted = dict(old.fitted)
     for feature in schema.features:
         if isinstance(feature, Timestamp):
@@ -51,6 +46,18 @@ def extend(
     return new, old_rows
 
 
-def _meaning_of_rows(feature: Feature | None) -> list[object]:
-    options = ("name", "kind", "shares", "hash_buckets", "field_aware", "dim", "parts")
-    return [getattr(feature, option, None) for option in options]
+def check_extensible(old: Schema, new: Schema) -> None:
+    """Refuse a schema under which the old table's rows would mean something else."""
+
+    def meanings(schema: Schema) -> list[dict[str, object]]:
+        free = ("min_count", "max_size")
+        return [{k: v for k, v in f.items() if k not in free} for f in schema.get_config()["features"]]
+
+    for before, now in itertools.zip_longest(meanings(old), meanings(new)):
+        if before != now:
+            raise InputError(
+                f'The feature "{(now or before)["name"]}" is not as in the old model. A warm start needs its '
+                "features, in order, with their options. Use its schema, or train afresh."
+            )
+    if old.task != new.task:
+        raise InputError(f"The old model's task is {old.task}, and a warm start keeps it. Train afresh.")

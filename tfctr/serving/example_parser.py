@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import descriptor_pb2, text_format
 
+from tfctr.preprocessing.graph_checks import require
 from tfctr.preprocessing.strings import fingerprint
 from tfctr.preprocessing.tokens import separator_of
 from tfctr.schema import Categorical, Feature, MultiValued, Numeric, SparseRow, Timestamp, Vector
@@ -53,11 +54,6 @@ def parse_examples(serialized: tf.Tensor, features: Sequence[Feature]) -> dict[s
             _vector(lists, feature) if isinstance(feature, Vector) else _joined(lists, feature)
         )[0]
     return columns
-
-
-def require(holds: tf.Tensor, *message: tf.Tensor | str) -> tf.Operation:
-    """Fail the request unless `holds`. One op, where `tf.debugging.Assert` builds a branch."""
-    return tf.raw_ops.Assert(condition=holds, data=list(message))
 
 
 def _rule(feature: Feature) -> _Rule:

@@ -13,9 +13,10 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfctr.models import CTRModel
 from tfctr.preprocessing.encoder import FeatureEncoder
+from tfctr.preprocessing.graph_checks import lengths_of, require
 from tfctr.schema import Schema
 from tfctr.serving.descriptions import describe_inputs
-from tfctr.serving.example_parser import parse_examples, require
+from tfctr.serving.example_parser import parse_examples
 from tfctr.serving.folders import GRAPH_FILE
 from tfctr.serving.ranking import rank_candidates
 from tfctr.serving.scoring import all_layers, batch_spec, completed, predictions
@@ -107,12 +108,7 @@ def _signatures(
 
 def _of_one_length(columns: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     """The same columns, once all that are not shared are known to be equally long."""
-    names, shapes = [], []
-    for dtype in (tf.string, tf.float32, tf.float64):
-        if alike := {name: column for name, column in columns.items() if column.dtype == dtype}:
-            names += list(alike)
-            shapes += tf.shape_n(list(alike.values()))
-    lengths = tf.concat([shape if shape.shape == [1] else shape[:1] for shape in shapes], axis=0)
+    names, lengths = list(columns), lengths_of(list(columns.values()))
     wrong = (lengths != 1) & (lengths != tf.reduce_max(lengths)) | (lengths == 0)
     rule = "In rank, a column has one value that all candidates share, or one for each. Not so:"
     with tf.control_dependencies([require(~tf.reduce_any(wrong), rule, tf.gather(names, tf.argmax(wrong)))]):

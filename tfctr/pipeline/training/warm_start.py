@@ -12,7 +12,6 @@ from tfctr.pipeline.artifacts import Artifact
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.training.arrays import assign, read_arrays
 from tfctr.pipeline.training.engines import Engine, id_tables
-from tfctr.schema import Schema
 from tfctr.serving.restorer import restore
 from tfctr.settings import MODELS, Settings
 from tfctr.terminal import logger
@@ -40,18 +39,6 @@ def _plain(value: Any) -> Any:
     """Keras wraps a tuple when it saves one."""
     value = value["config"]["value"] if isinstance(value, dict) else value
     return tuple(value) if isinstance(value, list) else value
-
-
-def check_schema(schema: Schema, start: Published) -> None:
-    def outline(described: Schema) -> list[object]:
-        free = ("min_count", "max_size")
-        features = [{k: v for k, v in f.items() if k not in free} for f in described.get_config()["features"]]
-        return [described.task, features]
-
-    if outline(schema) != outline(start.schema):
-        raise InputError(
-            f"A warm start needs the task and features of {start.version}. Train anew to change them."
-        )
 
 
 class WarmStart:

@@ -12,6 +12,7 @@ from tfctr.errors import InputError
 from tfctr.layout import PADDING
 from tfctr.preprocessing.encodings.base import Encoding, Fitted, Slots
 from tfctr.preprocessing.encodings.lookup import Lookup
+from tfctr.preprocessing.graph_checks import require
 from tfctr.preprocessing.statistics import Statistics
 from tfctr.preprocessing.tokens import LEADING_ZEROS
 from tfctr.preprocessing.vocabulary import MISSING, UNSEEN
@@ -56,7 +57,9 @@ class Lists(Encoding):
         )
         if feature.weighted:
             whole, items = items, tf.strings.regex_replace(items, ":[^:]*$", "")
-            _require(whole != items, f"Each value of the column {feature.name} must be id:weight.")
+            require(
+                tf.reduce_all(whole != items), f"Each value of the column {feature.name} must be id:weight."
+            )
             weights = tf.strings.to_number(tf.strings.regex_replace(whole, "(?s)^.*:", ""))
             weights = _bounded(weights, _LARGEST_SHARE if feature.normalize else _LARGEST_VALUE)
         else:
@@ -98,8 +101,8 @@ class SparseRows(Encoding):
         feature, width = self._feature, 3 if self._feature.field_aware else 2
         form = "field:id:value" if feature.field_aware else "id:value"
         # A token with a part too few or too many would shift every later one, into other rows too.
-        _require(
-            tf.strings.regex_full_match(tokens, r"\d+:" * (width - 1) + "[^:]+"),
+        require(
+            tf.reduce_all(tf.strings.regex_full_match(tokens, r"\d+:" * (width - 1) + "[^:]+")),
             f"Each row of the column {feature.name} must be a list of {form}, without a label.",
         )
         tokens = tf.strings.regex_replace(tokens, LEADING_ZEROS, r"\1\2")
@@ -145,7 +148,3 @@ class _Grid:
 
 def _bounded(weights: tf.Tensor, largest: float = _LARGEST_VALUE) -> tf.Tensor:
     return tf.where(tf.math.is_nan(weights), 0.0, tf.clip_by_value(weights, -largest, largest))
-
-
-def _require(holds: tf.Tensor, message: str) -> None:
-    tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=[message])

@@ -1,0 +1,19 @@
+"""What the served graph finds out about a request, in few ops."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+
+def require(holds: tf.Tensor, *message: tf.Tensor | str) -> tf.Operation:
+    """Fail the request unless `holds`. One op, where `tf.debugging.Assert` builds a branch."""
+    return tf.raw_ops.Assert(condition=holds, data=list(message))
+
+
+def lengths_of(columns: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Each column's number of rows. One op a type, and not one a column."""
+    shapes: dict[int, tf.Tensor] = {}
+    for dtype in dict.fromkeys(column.dtype for column in columns):
+        alike = [index for index, column in enumerate(columns) if column.dtype == dtype]
+        shapes |= zip(alike, tf.shape_n([columns[index] for index in alike]), strict=True)
+    return tf.concat([shapes[i] if x.shape.rank == 1 else shapes[i][:1] for i, x in enumerate(columns)], 0)
