@@ -68,3 +68,7 @@ def criteo_log(folder: Path, rows: int, seed: int = 0, vocabulary: float = 1.0) 
         folder / f"criteo-{rows}-{seed}-{vocabulary}.tsv",
         lambda path: synthetic.write_criteo(path, rows, seed, vocabulary=vocabulary),
     )
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)

@@ -12,16 +12,12 @@ from typing import Any
 
 import dense_log
 import pyarrow.csv
-from harness import ours
+from harness import ours, print_row
 
 from tfctr.data.movielens import every_fifth
 
 _LOGS = {"criteo": "tsv", "avazu": "csv"}
 _MEASURES = {"auc": "AUC", "log_loss": "log loss", "rmse": "RMSE"}
-
-
-def print_row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def print_scores(name: str, seeds: int, model: str | None, **options: Any) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from harness import FOLDER, cached, criteo_log, ours
+from harness import FOLDER, cached, criteo_log, ours, print_row
 
 from tfctr.data.presets import CRITEO
 
@@ -69,7 +69,8 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=["default", "fm", "ffm"])
     parser.add_argument("--criteo", type=Path, metavar="FOLDER")
     options = parser.parse_args()
-    print("| model | seed | first half | warm start | both | both − warm start |\n" + "|---" * 6 + "|")
+    print_row("model", "seed", "first half", "warm start", "both", "both − warm start")
+    print_row(*["---"] * 6)
     for model in options.models:
         gaps = []
         for seed in range(options.seeds):
@@ -78,10 +79,8 @@ def main() -> None:
                 files = halves_of(options.criteo, scratch) if options.criteo else planted(options.rows, seed)
                 first, warm, both = compare(files, None if model == "default" else model, seed, scratch)
             gaps.append(both - warm)
-            print(
-                f"| {model} | {seed} | {first:.4f} | {warm:.4f} | {both:.4f} | {gaps[-1]:.4f} |", flush=True
-            )
-        print(f"| {model} | mean | | | | {statistics.mean(gaps):.4f} |")
+            print_row(model, str(seed), *(f"{auc:.4f}" for auc in (first, warm, both, both - warm)))
+        print_row(model, "mean", "", "", "", f"{statistics.mean(gaps):.4f}")
 
 
 if __name__ == "__main__":

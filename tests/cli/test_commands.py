@@ -112,7 +112,8 @@ def test_tune_resumes_and_writes_settings_that_train_takes(tfctr_command, tmp_pa
     first = json.loads(tfctr_command(*tune, "--trials", "3", "--json").out)["models"]
     second = json.loads(tfctr_command(*tune, "--trials", "8", "--json").out)["models"]
     assert [(found["model"], found["trials"]) for found in second] == [("fm", 8), ("linear", 8)]
-    assert second[0]["loss"] <= first[0]["loss"] <= first[0]["default_loss"] == second[0]["default_loss"]
+    (before,) = [found for found in first if found["model"] == "fm"]
+    assert second[0]["loss"] <= before["loss"] <= before["default_loss"] == second[0]["default_loss"]
     assert tfctr_command(*tune, "--budget", "0.001s").out.split()[:2] == ["model", "trials"]
 
     result = tfctr.train(data, config=config, output=tmp_path / "model")

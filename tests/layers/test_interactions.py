@@ -16,8 +16,9 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 
 
-@pytest.mark.parametrize("order", [2, 3, 4])
-def test_fm_interaction_and_its_gradient_equal_enumeration(order):
+@pytest.mark.parametrize(("order", "most_unrolled"), [(2, 5), (3, 5), (3, 4), (4, 5), (4, 4)])
+def test_fm_interaction_and_its_gradient_equal_enumeration(order, most_unrolled, monkeypatch):
+    monkeypatch.setattr("tfctr.layers.fm._MOST_UNROLLED", most_unrolled)
     x, upstream = normal(2, 5, 3), normal(2, 3, seed=1)
     terms = FMInteraction(order, reduce=False)
     assert_allclose(FMInteraction(order)(x), oracles.fm_pairs(x, order), atol=1e-5)

@@ -123,9 +123,8 @@ def test_a_warm_start_keeps_old_rows_adds_new_ones_and_learns_no_file_twice(trai
     touches = state["fused_by_row"][:, 3] if not options else state["touches_1_by_row"]
     assert touches[absent] > 0  # Tuesday never touched it, so this is Monday's state.
 
-    assert (
-        train(days, warm_start=tmp_path / "model", model=None, embedding_dim=None).version == second.version
-    )
+    again = train(days, warm_start=tmp_path / "model", model=None, embedding_dim=None)
+    assert again.version == second.version and second.is_new and not again.is_new
 
 
 def test_a_warm_start_can_forget_old_values_and_keeps_the_shape(train, tmp_path):
@@ -280,3 +279,9 @@ def test_a_day_with_broken_labels_does_not_slip_in_beside_the_next_day(train, tm
     assert learnt() == ["1.csv", "3.csv"] and "2.csv. Mend their labels" in caplog.text
     day(2)
     assert learnt() == ["1.csv", "3.csv", "2.csv"]
+
+
+def test_a_length_of_time_is_not_measured_on_serial_dates(train):
+    rows = log(300).assign(when=45_292 + np.arange(300) / 10)
+    with pytest.raises(tfctr.InputError, match=r'"when" is ambiguous.*serial'):
+        train(rows, time="when", ignore="when", label_delay="7d")

@@ -20,12 +20,11 @@ def train_and_print(data: Any, settings: Settings, json: bool) -> None:
     if result.version is None:
         return
     if json:
-        print_json(
-            {**result.metrics, "scores": result.scores, "version": result.version, "report": result.report}
-        )
+        about = {"scores": result.scores, "version": result.version, "new": result.is_new}
+        print_json({**result.metrics, **about, "report": result.report})
         return
     for rows, metrics in result.scores.items():
         print_metrics(rows, metrics)
-    print(f"model: {result.version}")
+    print(f"model: {result.version}" + ("" if result.is_new else " (unchanged)"))
     if result.report:
         print(f"report: {result.report}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,10 +13,15 @@ T = TypeVar("T")
 
 def run_ahead(calls: Iterable[Callable[[], T]], threads: int) -> Generator[T, None, None]:
     """The calls' results in order, with `threads` of them under way."""
+    calls = iter(calls)
+    first = list(itertools.islice(calls, 2))
+    if len(first) < 2:  # A request's few rows take less time than starting a thread.
+        yield from (call() for call in first)
+        return
     pool = ThreadPoolExecutor(threads, "tfctr-read")
     running: deque[Future[T]] = deque()
     try:
-        for call in calls:
+        for call in itertools.chain(first, calls):
             running.append(pool.submit(call))
             if len(running) > threads:
                 yield running.popleft().result()

@@ -121,6 +121,10 @@ class Rows(Opened):
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         batches = self._batches()
+        for _ in range(2):  # A few rows need no thread.
+            if (batch := next(batches, None)) is None:
+                return
+            yield batch
         ahead = run_ahead(itertools.repeat(lambda: next(batches, None)), threads=1)
         try:
             while (batch := next(ahead)) is not None:

@@ -89,6 +89,11 @@ def _cells(column: pa.Array) -> pa.Array:
     text = _text(column).fill_null("")
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return text
+    coded = text.dictionary_encode()  # Names and ids recur, and each is matched once.
+    return _escaped(coded.dictionary).take(coded.indices)
+
+
+def _escaped(text: pa.Array) -> pa.Array:
     formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
     text = pc.if_else(formula, pc.binary_join_element_wise("'", text, ""), text)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")

@@ -1,5 +1,6 @@
 """The factorization machine's interaction."""
 
+import itertools
 from typing import Any
 
 import keras
@@ -9,6 +10,8 @@ from tfctr import backend
 from tfctr.errors import InputError
 from tfctr.layers.interaction import Interaction
 from tfctr.layers.slots import Tensor
+
+_MOST_UNROLLED = 64  # vectors
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -74,6 +77,11 @@ def _pairs_gradient(x: Tensor, upstream: Tensor) -> Tensor:
 
 def _anova(x: Tensor, order: int) -> Tensor:
     """The ANOVA kernel. Unlike a formula in power sums, this recursion subtracts nothing."""
+    if x.shape[1] and x.shape[1] <= _MOST_UNROLLED:  # Several times as fast as `cumsum` on a CPU.
+        sums: list[Any] = [1.0] + [0.0] * order  # of the products of 0, 1, ... of the vectors so far
+        for vector in ops.unstack(x, axis=1):
+            sums[1:] = [longer + shorter * vector for shorter, longer in itertools.pairwise(sums)]
+        return sums[order]
     ending_here = x  # The sum of the products of m vectors whose last is vector i, for m = 1, 2, ...
     for _ in range(order - 1):
         before = ops.pad(ops.cumsum(ending_here, axis=1), [[0, 0], [1, 0], [0, 0]])[:, :-1]

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfctr.data import LABEL
+from tfctr.data import LABEL, TIME
 from tfctr.data.table import plain
+from tfctr.data.values.times import like_serial_dates
 from tfctr.errors import InputError
 from tfctr.pipeline.artifacts import Artifact
 from tfctr.pipeline.job import Job
 from tfctr.pipeline.splitting import GATE, KEYS, TOO_RECENT, TRAIN, VALIDATION, Splitter
 from tfctr.pipeline.unfinished import Remainder
 from tfctr.preprocessing.leakage import leaks
+from tfctr.schema import Schema
 from tfctr.terminal import logger, progress
 
 _LEAK_SAMPLE = 10_000
@@ -50,6 +52,7 @@ def example_gen(job: Job) -> Examples:
         "sources": {name: source.key for name, source in job.sources.items()},
         "schema": job.schema.get_config(),
         "options": [settings.seed, splitter.by_group, settings.label_delay, settings.skip_bad_rows],
+        "forgets": bool(settings.forget_after),
         "remainder": remainder and [remainder.learnt_until, job.refits],
     }
     examples = Examples(job.store.get("ExampleGen", inputs, lambda f: _build(f, job, splitter, remainder)))
@@ -68,6 +71,8 @@ def _build(folder: Path, job: Job, splitter: Splitter, remainder: Remainder | No
             if not any(len(positive_rows(batch)) for batch in _read(folder / f"{name}.arrow")):
                 raise InputError(f"{file_rows.name} has no label above 0, so there are no positives to rank.")
     total = _write(folder / "data.arrow", _noting_keys(log, splitter, keys_file))
+    if job.settings.label_delay or job.settings.forget_after:
+        _require_seconds(next(_read(folder / "data.arrow")), job.schema)
     plan = splitter.plan(keys_file, "validation" not in files, job.settings.label_delay)
     keys_file.unlink()
 
@@ -103,6 +108,15 @@ def _build(folder: Path, job: Job, splitter: Splitter, remainder: Remainder | No
         "validation_by": "file" if "validation" in files else "time" if plan.by_time else "random",
         "warnings": leaks(pa.Table.from_batches(sample), job.schema),
     }
+
+
+def _require_seconds(batch: pa.RecordBatch, schema: Schema) -> None:
+    """Any number orders the rows, but a length of time needs its unit."""
+    if TIME in batch.schema.names and like_serial_dates(batch[TIME].to_numpy()):
+        raise InputError(
+            f'The column "{schema.time}" is ambiguous: it may hold a spreadsheet\'s serial numbers for '
+            "dates, or seconds. Write it as 2024-01-31 09:30:00, or as Unix time."
+        )
 
 
 def _noting_keys(log: Iterable[pa.RecordBatch], splitter: Splitter, path: Path) -> Iterator[pa.RecordBatch]:

@@ -26,6 +26,11 @@ class Result:
     report: Path | None = None
 
     @property
+    def is_new(self) -> bool:
+        """False if there was nothing new to learn, and `version` is the model that was to be continued."""
+        return bool(self.timings)
+
+    @property
     def metrics(self) -> dict[str, float]:
         """The measures on the test rows or, with none, on the validation rows."""
         return self.scores.get("test") or self.scores.get("validation") or {}

@@ -27,7 +27,7 @@ from tfctr.settings import Settings
 from tfctr.terminal import logger
 
 _RANGES = {"l2": 30.0, "linear_l2": 10.0, "learning_rate": 5.0}  # times more or less than the default
-_LAYERS = ["64", "128,64", "256,128", "400,400,400"]
+_LAYERS = ["64", "128,64", "256,128", "256,256,256", "400,400,400"]
 
 
 @dataclass(frozen=True)

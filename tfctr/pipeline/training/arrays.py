@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfctr.whole_files import flush, replacing
+from tfctr.whole_files import flush
 
 Arrays = Mapping[str, Any]  # NumPy arrays or Keras variables
 
@@ -23,11 +23,14 @@ def save_arrays(
     path: Path, arrays: Arrays, note: Any = None, flush_with: Sequence[Path] | None = None
 ) -> None:
     """With `flush_with`, the file appears only once it and those files would outlast a power cut."""
-    flush(*flush_with or ())
-    with replacing(path, durable=flush_with is not None) as partial, partial.open("wb") as file:
+    partial = path.with_suffix(".partial")  # One name, or each kill would leave a table behind.
+    with partial.open("wb") as file:
         file.write(json.dumps({"names": list(arrays), "note": note}).encode() + b"\n")
         for array in arrays.values():
             np.save(file, array if isinstance(array, np.ndarray) else np.asarray(array.value.read_value()))
+    if flush_with is not None:
+        flush(partial, *flush_with)
+    partial.replace(path)
 
 
 def read_note(path: Path) -> Any:

@@ -22,6 +22,7 @@ _MOST_FFM_FIELDS = 64
 _LINEAR_STRENGTH = 4.0
 _FACTOR_STRENGTH = {"fm": 8.0, "deepfm": 32.0, "ffm": 2.0, "poly2": 16.0, "linear": _LINEAR_STRENGTH}
 _RANKING_STRENGTH = 2.0
+_MOST_FOR_NARROWNESS = 3e-3  # Much more, and a network's factors never leave zero.
 _TYPICAL_COUNT = 50  # A penalty that scales with frequency has that strength for an id seen this often.
 
 
@@ -57,7 +58,6 @@ def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accele
     if scaling == "frequency" and not fused:
         raise InputError("--l2-scaling frequency needs the fused solver.")
     copies = 1 + given.negatives * bool(given.item)
-    strength = _strength(model, task, layout)
     chosen: dict[str, Any] = {
         "model": model,
         "order": order,
@@ -69,7 +69,7 @@ def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accele
         "epochs": 100 if small else 20,
         "batch_size": int(np.clip(2 ** round(math.log2(rows * copies / 100)), 32, 4096)),
         "learning_rate": _fused_rate(model, task, layout) if fused else _adam_rate(model, layout),
-        "l2": strength / (math.sqrt(rows * _TYPICAL_COUNT) if scaling == "frequency" else rows),
+        "l2": _l2(model, task, layout, rows, scaling),
         "l2_scaling": scaling,
         "linear_l2": _LINEAR_STRENGTH / rows if given.l2 is None else given.l2,
         "precision": "bfloat16" if not (small or accelerated) and has_bfloat16() else "float32",
@@ -77,12 +77,14 @@ def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accele
     return dataclasses.replace(given, **{k: v for k, v in chosen.items() if getattr(given, k) is None})
 
 
-def _strength(model: str, task: str, layout: FeatureLayout) -> float:
-    if task == "ranking":
-        return _RANKING_STRENGTH
+def _l2(model: str, task: str, layout: FeatureLayout, rows: int, scaling: str) -> float:
+    strength = _RANKING_STRENGTH if task == "ranking" else _FACTOR_STRENGTH[model]
+    l2 = strength / (math.sqrt(rows * _TYPICAL_COUNT) if scaling == "frequency" else rows)
+    if model != "deepfm" or task == "ranking":
+        return l2
     # With few fields, a network soon knows each combination by heart.
-    narrowness = np.clip(24 / layout.num_fields, 1, 4) if model == "deepfm" else 1
-    return _FACTOR_STRENGTH[model] * float(narrowness) ** 2
+    narrowness = min(24 / layout.num_fields, 4)
+    return max(l2, min(l2 * narrowness**2, _MOST_FOR_NARROWNESS))
 
 
 def _embedding_dim(model: str, layout: FeatureLayout, small: bool, fused: bool) -> int:

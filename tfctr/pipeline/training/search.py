@@ -7,8 +7,8 @@ that a busy machine makes the same choices.
 from __future__ import annotations
 
 import dataclasses
-import itertools
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import Any
 
 from tfctr.machine import free_memory
 from tfctr.pipeline.training import defaults
@@ -17,12 +17,17 @@ from tfctr.pipeline.training.fitting import Fit, Fitter
 from tfctr.settings import Settings
 from tfctr.terminal import logger
 
-# The factor by which a walk moves each option. It tries that direction first, then the other.
-_LINEAR_MOVES = {"linear_l2": 1 / 2}
-_MOVES = {"fused": {"l2": 1 / 2, "learning_rate": 2.0}, "graph": {"l2": 4.0}}
+# The moves that a walk tries, in order: an option, and the power of two that multiplies it. Too strong a
+# penalty keeps all factors at zero, and so does its neighbour, which the long moves of l2 are for.
+Move = tuple[str, int]
+_LINEAR_MOVES = [("linear_l2", -1), ("linear_l2", 1)]
+_MOVES = {
+    "fused": [("l2", -1), ("l2", 1), ("learning_rate", 1), ("learning_rate", -1), ("l2", -3)],
+    "graph": [("l2", 2), ("l2", -2), ("l2", -4)],
+}
 _BUDGET_SECONDS = {"linear": 5, "deepfm": 30}  # after which a model starts no further trial
 _USUAL_BUDGET_SECONDS = 15
-_MOST_STEPS = 6
+_LARGEST_POWER = 8
 _REAL_GAIN = 2e-4  # of the loss; less is the validation rows' noise
 _NETWORK_MARGIN = 5e-3  # A network must win clearly: validation flatters it more, and it is slower to serve.
 
@@ -42,11 +47,11 @@ def search(fitter: Fitter, given: Settings) -> Fit:
         if model != models[-1] and memory_needed(settings, layout, small=True) > free_memory():
             continue
         check_memory(settings, layout, small=True)
-        moves = {
-            option: factor
-            for option, factor in _MOVES[str(settings.solver)].items()
+        moves = [
+            (option, power)
+            for option, power in _MOVES[str(settings.solver)]
             if getattr(given, option) is None and (model, option) != ("linear", "l2")
-        }
+        ]
         fit = _walk(fitter, settings, moves, best.history.best_loss if best else None)
         if best is None or fit.history.best_loss < best.history.best_loss * (1 - _NETWORK_MARGIN):
             best = fit
@@ -54,30 +59,26 @@ def search(fitter: Fitter, given: Settings) -> Fit:
     return best
 
 
-def _walk(fitter: Fitter, start: Settings, moves: Mapping[str, float], rival: float | None = None) -> Fit:
+def _walk(fitter: Fitter, start: Settings, moves: Sequence[Move], rival: float | None = None) -> Fit:
     """Move one option at a time for as long as the validation loss falls, until no neighbour is better."""
     best = _trial(fitter, start)
     # Where a model peaks at once, and behind its rival, the log is too sparse for it whatever the penalty.
     if rival is not None and best.history.best_loss > rival and best.history.best_epoch <= 3:
         return best
     budget = _BUDGET_SECONDS.get(str(start.model), _USUAL_BUDGET_SECONDS) - _seconds(best, fitter)
-    place, heading = dict.fromkeys(moves, 0), []
+    place = {option: 0 for option, _ in moves}  # the best trial's powers of two
     tried = [place]
     while budget > 0:
-        untried = [
-            (option, sign)
-            for option, sign in [*heading, *itertools.product(moves, (1, -1))]
-            if abs(step := place[option] + sign) <= _MOST_STEPS and {**place, option: step} not in tried
-        ]
+        near = {(option, power): {**place, option: place[option] + power} for option, power in moves}
+        untried = [m for m in moves if near[m] not in tried and abs(near[m][m[0]]) <= _LARGEST_POWER]
         if not untried:
             break
-        option, sign = untried[0]
-        tried.append({**place, option: place[option] + sign})
-        values = {name: getattr(start, name) * moves[name] ** steps for name, steps in tried[-1].items()}
-        fit = _trial(fitter, dataclasses.replace(start, **values))  # type: ignore[arg-type]
+        tried.append(near[move := untried[0]])
+        values: dict[str, Any] = {name: getattr(start, name) * 2**power for name, power in tried[-1].items()}
+        fit = _trial(fitter, dataclasses.replace(start, **values))
         budget -= _seconds(fit, fitter)
         if fit.history.best_loss < best.history.best_loss * (1 - _REAL_GAIN):
-            best, place, heading = fit, tried[-1], [(option, sign)]
+            best, place, moves = fit, tried[-1], [move, *moves]  # What helped is tried again first.
     return best
 
 

@@ -1,0 +1,55 @@
+"""The search's walk, on loss surfaces whose minimum is known."""
+
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tfctr import FeatureLayout, Settings
+from tfctr.pipeline.training import defaults, search
+from tfctr.pipeline.training.finishing import logit, sigmoid, steadying_shift
+
+
+def walk(monkeypatch, loss, seconds=0.0):
+    """The best powers of two of l2 and of the rate, and every pair that was tried."""
+    tried = []
+
+    def trial(fitter, settings):
+        tried.append((round(math.log2(settings.l2)), round(math.log2(settings.learning_rate))))
+        return SimpleNamespace(place=tried[-1], history=SimpleNamespace(best_loss=loss(*tried[-1])))
+
+    monkeypatch.setattr(search, "_trial", trial)
+    monkeypatch.setattr(search, "_seconds", lambda *_: seconds)
+    start = Settings(model="fm", l2=1, learning_rate=1)
+    return search._walk(None, start, search._MOVES["fused"]).place, tried
+
+
+@pytest.mark.parametrize("goal", [(0, 0), (-4, 3), (2, -2), (5, 0), (0, 4)])
+def test_the_walk_finds_the_bottom_of_a_bowl_and_repeats_no_trial(monkeypatch, goal):
+    found, tried = walk(monkeypatch, lambda l2, rate: 1 + (l2 - goal[0]) ** 2 + (rate - goal[1]) ** 2)
+    assert found == goal and len(set(tried)) == len(tried)
+
+
+def test_the_walk_leaves_the_plateau_on_which_all_factors_are_zero(monkeypatch):
+    assert walk(monkeypatch, lambda l2, rate: 9 if l2 > -3 else 1 + abs(l2 + 5) + abs(rate))[0] == (-5, 0)
+
+
+def test_the_walk_stops_at_its_budget(monkeypatch):
+    assert len(walk(monkeypatch, lambda l2, rate: 100 + l2, seconds=6)[1]) == 3
+
+
+@pytest.mark.parametrize(
+    ("fields", "rows", "small"),
+    [(39, 300_000, True), (200, 300_000, True), (39, 400_000, False), (3, 1_500_000, True), (3, 2e6, False)],
+)
+def test_a_narrow_log_is_small_for_longer(fields, rows, small):
+    assert defaults.is_small(FeatureLayout([10] * fields), rows) == small
+
+
+def test_many_clicks_undo_a_drift_of_the_mean_and_few_hardly_move_it():
+    random = np.random.default_rng(0)
+    truth = random.normal(-1.5, 1, 200_000)
+    labels = random.random(len(truth)) < sigmoid(truth)
+    assert steadying_shift(truth + 0.1, labels) == pytest.approx(-0.1, abs=0.02)
+    assert abs(steadying_shift(logit(np.full(50, 0.02)), np.arange(50) < 5)) < 0.02
