@@ -29,7 +29,7 @@ def layer(make: Callable[[Inputs], tuple[Any, np.ndarray]], inputs: Inputs, rows
         return tape.gradient(loss, sources)
 
     step(x := tf.constant(batch))
-    return timed(lambda: [step(x) for _ in range(0, rows, _BATCH_SIZE)])
+    return timed(lambda: sum(len(step(x)) for _ in range(0, rows, _BATCH_SIZE)))  # No result is kept.
 
 
 def embedding(inputs: Inputs) -> tuple[Any, np.ndarray]:
