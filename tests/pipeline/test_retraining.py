@@ -55,7 +55,7 @@ def test_a_log_that_was_cut_short_does_not_slip_past_the_gate(train):
 def test_a_first_version_that_learnt_nothing_is_published_with_a_warning(train):
     rows = log(3000)
     result = train(rows.assign(click=np.random.default_rng(0).permutation(rows.click)))
-    assert result.version.name == "1" and "no better than a constant" in " ".join(result.warnings)
+    assert result.version.name == "1" and "not measurably better than a constant" in " ".join(result.warnings)
 
 
 def test_a_retrain_keeps_the_schema_and_may_not_change_the_request(train):

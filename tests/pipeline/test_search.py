@@ -35,6 +35,10 @@ def test_the_walk_leaves_the_plateau_on_which_all_factors_are_zero(monkeypatch):
     assert walk(monkeypatch, lambda l2, rate: 9 if l2 > -3 else 1 + abs(l2 + 5) + abs(rate))[0] == (-5, 0)
 
 
+def test_the_walk_follows_a_valley_along_which_both_options_grow(monkeypatch):
+    assert walk(monkeypatch, lambda l2, rate: 1 + 5 * abs(l2 - rate) + abs(l2 - 3))[0] == (3, 3)
+
+
 def test_the_walk_stops_at_its_budget(monkeypatch):
     assert len(walk(monkeypatch, lambda l2, rate: 100 + l2, seconds=6)[1]) == 3
 
@@ -53,3 +57,15 @@ def test_many_clicks_undo_a_drift_of_the_mean_and_few_hardly_move_it():
     labels = random.random(len(truth)) < sigmoid(truth)
     assert steadying_shift(truth + 0.1, labels) == pytest.approx(-0.1, abs=0.02)
     assert abs(steadying_shift(logit(np.full(50, 0.02)), np.arange(50) < 5)) < 0.02
+
+
+def test_uneven_weights_do_not_shift_a_calibrated_model():
+    random = np.random.default_rng(0)
+
+    def shift():
+        truth = random.normal(-2.5, 1, 20_000)
+        labels = random.random(len(truth)) < sigmoid(truth)
+        weights = random.lognormal(0, 2, len(truth))
+        return steadying_shift(truth, labels, weights / weights.mean())
+
+    assert np.std([shift() for _ in range(30)]) < 0.03

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -232,3 +233,11 @@ def test_the_runtime_fuses_no_product_of_a_plain_request(encoder, tmp_path):
     products = [node.op for graph in run.partition_graphs for node in graph.node if "MatMul" in node.op]
     assert len(products) == 3 and not any("Fused" in op for op in products)
     assert not any("call" in vars(layer) for layer in model.hidden_layers)
+
+
+def test_a_dense_layer_whose_activation_was_removed_is_served(encoder, tmp_path):
+    inputs, last = encoder.layout.inputs(), keras.layers.Dense(1, activation="sigmoid")
+    model = keras.Model(inputs, last(tfctr.FM(encoder.layout, 4, activation=None)(inputs)))
+    last.activation = None
+    served = tfctr.load(tfctr.export(model, encoder, tmp_path, validate=False)).predict(COLUMNS)
+    assert_close(served, keras_predictions(model, encoder))

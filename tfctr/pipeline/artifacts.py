@@ -24,7 +24,7 @@ from tfctr.errors import InputError
 from tfctr.terminal import logger
 from tfctr.whole_files import flush
 
-FORMAT_VERSION = 2  # Part of every key, so an artifact of another format is just made again.
+FORMAT_VERSION = 3  # Part of every key, so an artifact of another format is just made again.
 _SPARE = 1  # artifacts of each component that stay besides those in use
 
 

@@ -39,7 +39,11 @@ def prepare(job: Job) -> tuple[Examples, Transformed, list[str]]:
 
 def run_components(job: Job) -> Result:
     try:
-        return _train_and_publish(without_suspects(job))
+        if cleared := without_suspects(job):
+            return _train_and_publish(cleared)
+        assert job.start
+        logger.info("No other file is new, so nothing is published.")
+        return Result(job.start.version, job.schema, job.settings, is_new=False)
     finally:  # After a failure too, or a daily job that keeps failing would fill the disk.
         job.store.clean(pinned=[model.training.get("artifact", "") for model in job.earlier_models])
 
@@ -55,7 +59,7 @@ def _train_and_publish(job: Job) -> Result:
         if not job.start:
             raise
         logger.info("Every row that is not yet learnt is too recent for its label, so nothing is published.")
-        return Result(job.start.version, job.schema, settings)
+        return Result(job.start.version, job.schema, settings, is_new=False)
     trained = trainer(job.store, data, settings, job.start, job.refits, job.cluster)
     try:
         if trained is None:

@@ -105,6 +105,7 @@ def _build(folder: Path, job: Job, splitter: Splitter, remainder: Remainder | No
     return {
         "rows": {name: int(count) for name, count in rows.items()},
         "unfinished": remainder.unfinished(learnt_until) if remainder else {},
+        "unused": remainder.all_after(plan.newest) if remainder else [],
         "validation_by": "file" if "validation" in files else "time" if plan.by_time else "random",
         "warnings": leaks(pa.Table.from_batches(sample), job.schema),
     }

@@ -92,7 +92,7 @@ def no_better_than_a_constant(skill: Skill) -> str | None:
     if skill.low > 0:
         return None
     saved = f"it saves {skill.value:.1%} of a constant's loss"
-    return f"The model is no better than a constant, beyond noise: {saved}."
+    return f"The model is not measurably better than a constant: {saved}."
 
 
 def lost_its_skill(skill: Skill, published: float) -> str | None:

@@ -24,11 +24,7 @@ class Result:
     warnings: list[str] = field(default_factory=list)
     timings: list[Timing] = field(default_factory=list)
     report: Path | None = None
-
-    @property
-    def is_new(self) -> bool:
-        """False if there was nothing new to learn, and `version` is the model that was to be continued."""
-        return bool(self.timings)
+    is_new: bool = True  # False if there was nothing to learn, and `version` is the one to continue from
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -50,7 +50,7 @@ def run(data: Any, settings: Settings) -> Result:
                 logger.info(
                     f"{job.start.version} has already learnt all of these files, so nothing is published."
                 )
-                return Result(job.start.version, job.schema, settings)
+                return Result(job.start.version, job.schema, settings, is_new=False)
             from tfctr.pipeline.components import run_components
 
             return run_components(job)

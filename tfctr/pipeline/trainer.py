@@ -125,7 +125,7 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> Fit:
 
 
 def _refit(fit: Fit, fitter: Fitter, shift: float) -> tuple[Engine, float]:
-    """Learn the validation rows. That moves the mean score, so the shift is fitted again."""
+    """Learn the validation rows. Where that may have moved the mean prediction, the shift follows it."""
     data = fitter.data
 
     def logits(engine: Engine, rows: Chunk) -> np.ndarray:

@@ -24,6 +24,7 @@ class Remainder:
         self._source, self.learnt_until = source, learnt_until
         self.name, self.skipped = source.rows.name, 0
         self.latest: dict[str, float] = {}  # each file's last time, by digest
+        self._earliest: dict[str, float] = {}  # of its rows that were not yet learnt
 
     @classmethod
     def of(cls, job: Job) -> Remainder | None:
@@ -40,10 +41,15 @@ class Remainder:
                 times = batch[TIME].to_numpy()
                 if (later := times > self.learnt_until.get(digest, -math.inf)).any():
                     self.latest[digest] = float(times.max(initial=self.latest.get(digest, -math.inf)))
+                    self._earliest[digest] = min(times[later].min(), self._earliest.get(digest, math.inf))
                     yield batch if later.all() else batch.filter(later)
             self.skipped += rows.skipped
         if not self.latest:
             raise InputError(f"{self.name} has no {'good ' * bool(self.skipped)}rows to learn from.")
+
+    def all_after(self, cutoff: float) -> list[str]:
+        """The digests of the files that have no row to learn up to that time."""
+        return [digest for digest in self._source.digests if self._earliest.get(digest, math.inf) > cutoff]
 
     def unfinished(self, cutoff: float) -> dict[str, float]:
         """As in `Published.unfinished_files`, for a run that learns these rows up to the time `cutoff`."""

@@ -28,4 +28,4 @@ def unfused_products(model: keras.Model) -> Iterator[None]:
 def _dense(layer: keras.layers.Dense, inputs: tf.Tensor, training: Any = None) -> tf.Tensor:
     product = keras.ops.matmul(inputs, layer.kernel)
     apart = tf.ensure_shape(product, product.shape)  # The graph optimizer does not look past this op.
-    return layer.activation(keras.ops.add(apart, layer.bias))
+    return keras.activations.get(layer.activation)(keras.ops.add(apart, layer.bias))

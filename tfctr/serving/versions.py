@@ -44,6 +44,7 @@ def rollback(directory: PathLike, to: int | None = None) -> Path:
     with staging_folder(Path(directory)) as staged:
         shutil.copytree(source, staged, copy_function=_link_or_copy, dirs_exist_ok=True)
         version = publish(staged)
+    logger.info(f"Version {version.name} is version {source.name} again.")
     for label, number in deployment.read_labels(directory).items():
         if number == replaced:
             logger.warning(

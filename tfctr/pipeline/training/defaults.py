@@ -13,7 +13,9 @@ from tfctr.layout import FeatureLayout
 from tfctr.machine import has_bfloat16
 from tfctr.settings import Settings
 
-SMALL_LOG = 12_000_000  # ids. Up to this many an epoch takes seconds, and quality is all that counts.
+# Up to this many slots in all rows, an epoch takes seconds, and quality is all that counts.
+SMALL_LOG = 12_000_000
+_COUNTED_SLOTS = 8, 40  # So 300,000 rows are always small, and over 1.5 million never are.
 _FEW_ROWS = 100_000
 ONE_THREAD = 100_000
 _MOST_FFM_FIELDS = 64
@@ -27,8 +29,7 @@ _TYPICAL_COUNT = 50  # A penalty that scales with frequency has that strength fo
 
 
 def is_small(layout: FeatureLayout, rows: int) -> bool:
-    """Up to 300,000 rows always are, and up to 1.5 million narrow ones."""
-    return rows * min(max(layout.num_slots, 8), 40) <= SMALL_LOG
+    return rows * int(np.clip(layout.num_slots, *_COUNTED_SLOTS)) <= SMALL_LOG
 
 
 def numeric_encoding(rows: int) -> str:

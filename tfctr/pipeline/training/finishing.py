@@ -78,6 +78,7 @@ def steadying_shift(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray 
     It is one Newton step with a prior on that noise, so a few clicks, which say little, move it little.
     """
     chances = sigmoid(scores)
+    weights = weights * np.mean(weights) / (np.mean(np.square(weights)) or 1)  # Uneven ones say less.
     surprise, information = np.sum(weights * (labels - chances)), np.sum(weights * chances * (1 - chances))
     return float(surprise / (information + _LAST_STEPS_NOISE**-2))
 

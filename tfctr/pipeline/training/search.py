@@ -7,7 +7,7 @@ that a busy machine makes the same choices.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfctr.machine import free_memory
@@ -17,13 +17,20 @@ from tfctr.pipeline.training.fitting import Fit, Fitter
 from tfctr.settings import Settings
 from tfctr.terminal import logger
 
-# The moves that a walk tries, in order: an option, and the power of two that multiplies it. Too strong a
-# penalty keeps all factors at zero, and so does its neighbour, which the long moves of l2 are for.
-Move = tuple[str, int]
-_LINEAR_MOVES = [("linear_l2", -1), ("linear_l2", 1)]
-_MOVES = {
-    "fused": [("l2", -1), ("l2", 1), ("learning_rate", 1), ("learning_rate", -1), ("l2", -3)],
-    "graph": [("l2", 2), ("l2", -2), ("l2", -4)],
+Move = Mapping[str, int]  # the power of two that multiplies each option
+_LINEAR_MOVES: list[Move] = [{"linear_l2": -1}, {"linear_l2": 1}]
+# In the order that they are tried. Longer steps want a stronger penalty, so the two also move together.
+# Too strong a penalty keeps all factors at zero, and so does its neighbour: the last move leaps past that.
+_MOVES: dict[str, list[Move]] = {
+    "fused": [
+        {"l2": -1},
+        {"l2": 1},
+        {"learning_rate": 1},
+        {"learning_rate": -1},
+        {"l2": 1, "learning_rate": 1},
+        {"l2": -3},
+    ],
+    "graph": [{"l2": 2}, {"l2": -2}, {"l2": -4}],
 }
 _BUDGET_SECONDS = {"linear": 5, "deepfm": 30}  # after which a model starts no further trial
 _USUAL_BUDGET_SECONDS = 15
@@ -47,11 +54,8 @@ def search(fitter: Fitter, given: Settings) -> Fit:
         if model != models[-1] and memory_needed(settings, layout, small=True) > free_memory():
             continue
         check_memory(settings, layout, small=True)
-        moves = [
-            (option, power)
-            for option, power in _MOVES[str(settings.solver)]
-            if getattr(given, option) is None and (model, option) != ("linear", "l2")
-        ]
+        fixed = {*given.get_config(), *["l2"] * (model == "linear")}
+        moves = [move for move in _MOVES[str(settings.solver)] if fixed.isdisjoint(move)]
         fit = _walk(fitter, settings, moves, best.history.best_loss if best else None)
         if best is None or fit.history.best_loss < best.history.best_loss * (1 - _NETWORK_MARGIN):
             best = fit
@@ -60,25 +64,25 @@ def search(fitter: Fitter, given: Settings) -> Fit:
 
 
 def _walk(fitter: Fitter, start: Settings, moves: Sequence[Move], rival: float | None = None) -> Fit:
-    """Move one option at a time for as long as the validation loss falls, until no neighbour is better."""
+    """Make moves for as long as the validation loss falls, until no neighbour is better."""
     best = _trial(fitter, start)
     # Where a model peaks at once, and behind its rival, the log is too sparse for it whatever the penalty.
     if rival is not None and best.history.best_loss > rival and best.history.best_epoch <= 3:
         return best
     budget = _BUDGET_SECONDS.get(str(start.model), _USUAL_BUDGET_SECONDS) - _seconds(best, fitter)
-    place = {option: 0 for option, _ in moves}  # the best trial's powers of two
-    tried = [place]
-    while budget > 0:
-        near = {(option, power): {**place, option: place[option] + power} for option, power in moves}
-        untried = [m for m in moves if near[m] not in tried and abs(near[m][m[0]]) <= _LARGEST_POWER]
-        if not untried:
-            break
-        tried.append(near[move := untried[0]])
-        values: dict[str, Any] = {name: getattr(start, name) * 2**power for name, power in tried[-1].items()}
+    place = {option: 0 for move in moves for option in move}  # the best trial's powers of two
+    tried, waiting = [place], list(moves)
+    while waiting and budget > 0:
+        move = waiting.pop(0)
+        neighbour = {option: power + move.get(option, 0) for option, power in place.items()}
+        if neighbour in tried or max(map(abs, neighbour.values())) > _LARGEST_POWER:
+            continue
+        tried.append(neighbour)
+        values: dict[str, Any] = {name: getattr(start, name) * 2**power for name, power in neighbour.items()}
         fit = _trial(fitter, dataclasses.replace(start, **values))
         budget -= _seconds(fit, fitter)
         if fit.history.best_loss < best.history.best_loss * (1 - _REAL_GAIN):
-            best, place, moves = fit, tried[-1], [move, *moves]  # What helped is tried again first.
+            best, place, waiting = fit, neighbour, [move, *moves]  # What helped is tried again first.
     return best
 
 
