@@ -35,10 +35,13 @@ def _checked(value: Any, holds: bool) -> Any:
     return value
 
 
+def split_names(text: str) -> list[str]:
+    """The names in an option such as `--keep "site, price"`."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
 def _items(value: Any) -> tuple[Any, ...]:
-    if isinstance(value, str):
-        return tuple(item.strip() for item in value.split(",") if item.strip())
-    return tuple(value)
+    return tuple(split_names(value) if isinstance(value, str) else value)
 
 
 def _whole(least: int) -> Kind:
@@ -70,7 +73,7 @@ def _assignments(value: Any) -> dict[str, str]:
 FLAG = Kind("", "true or false", lambda v: _checked(v, isinstance(v, bool)))
 DURATION = Kind("TIME", "a length of time such as 90s, 36h or 7d", _seconds)
 _COLUMN = Kind("COL", "a column's name", column_name)
-_COLUMNS = Kind("COLS", "column names", lambda v: column_names(_items(v) if isinstance(v, str) else v))
+_COLUMNS = Kind("COLS", "column names", lambda v: column_names(split_names(v) if isinstance(v, str) else v))
 _FOLDER = Kind("DIR", "a path", os.fspath)
 _DATA = Kind("FILE", "data", lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
 _COUNT = _whole(1)

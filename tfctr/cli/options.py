@@ -18,11 +18,6 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or 
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, globs or folders.")]
 
 
-def split_names(text: str) -> list[str]:
-    """The names in an option such as `--keep "site, price"`."""
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
 def with_settings(*sections: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Replace a command's `settings` parameter by `--config` and the options of these sections, or all."""
     fields = [f for f in dataclasses.fields(Settings) if not sections or f.metadata["section"] in sections]

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from tfctr.cli.options import Data, Model, SkipBadRows, split_names
+from tfctr.cli.options import Data, Model, SkipBadRows
+from tfctr.settings import split_names
 
 
 def predict(

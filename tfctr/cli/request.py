@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from tfctr.cli.options import Model, split_names
+from tfctr.cli.options import Model
+from tfctr.settings import split_names
 
 
 def request(

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from tfctr.cli.options import Data, Json, split_names, with_settings
+from tfctr.cli.options import Data, Json, with_settings
 from tfctr.cli.printing import print_json, print_table
 from tfctr.errors import InputError
-from tfctr.settings import DURATION, MODELS, Settings, parse_option
+from tfctr.settings import DURATION, MODELS, Settings, parse_option, split_names
 
 
 @with_settings("Data", "Model", "Training")

@@ -91,5 +91,10 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.cast(pa.binary()) if pa.types.is_binary_view(column.type) else column
 
 
+def decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The rows, without the whole dictionaries that they point into."""
+    return pa.record_batch(list(map(plain, batch.columns)), batch.schema.names)
+
+
 def raw_rows(table: pa.Table | pa.RecordBatch, locate: Callable[[int], str]) -> RawRows:
     return RawRows(dict(zip(table.column_names, map(plain, table.columns), strict=True)), locate)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tfctr.chunks import Chunk, batch_of
 from tfctr.data import GROUP
-from tfctr.data.table import plain
+from tfctr.data.table import decoded
 from tfctr.errors import InputError
 from tfctr.explain.importance import LOSS_NAMES, permutation_importance
 from tfctr.explain.parts import pair_strengths, split_slices
@@ -99,7 +99,7 @@ def _sample(rows: Iterable[pa.RecordBatch], size: int, by_group: bool) -> tuple[
             hopeful = drawn <= keys[-1]
             batch, drawn = batch.filter(hopeful), drawn[hopeful]
         # Plain text, or the sample would hold on to the dictionary of every batch.
-        batch = pa.record_batch(list(map(plain, batch.columns)), batch.schema.names)
+        batch = decoded(batch)
         keys = np.concatenate([keys, drawn])
         smallest = np.lexsort((random.random(len(keys)), keys))[:size]
         chosen = (batch if chosen is None else pa.concat_batches([chosen, batch])).take(smallest)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.data import LABEL, TIME
-from tfctr.data.table import plain
+from tfctr.data.table import decoded
 from tfctr.data.values.times import like_serial_dates
 from tfctr.errors import InputError
 from tfctr.pipeline.artifacts import Artifact
@@ -134,11 +134,6 @@ def _noting_keys(log: Iterable[pa.RecordBatch], splitter: Splitter, path: Path) 
 def positive_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     """In a log with no labels, that is every row."""
     return batch.filter(batch[LABEL].to_numpy() > 0) if LABEL in batch.schema.names else batch
-
-
-def decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The rows, without the whole dictionaries that they point into."""
-    return pa.record_batch(list(map(plain, batch.columns)), batch.schema.names)
 
 
 def _write(path: Path, batches: Iterable[pa.RecordBatch]) -> int:

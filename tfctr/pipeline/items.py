@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.chunks import Chunk
+from tfctr.data.table import decoded
 from tfctr.errors import InputError
-from tfctr.pipeline.example_gen import Examples, decoded, positive_rows
+from tfctr.pipeline.example_gen import Examples, positive_rows
 from tfctr.pipeline.negatives import has_items, read_items, slots_of
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.schema_options import feature_names

@@ -31,7 +31,7 @@ class GrpcTransport:
             self._channel = grpc.insecure_channel(host, _OPTIONS)
 
     def input_descriptions(self) -> dict[str, str]:
-        response = self._ask("GetModelMetadata", self._model_spec() + wire.field(2, "signature_def"))
+        response = self._ask("GetModelMetadata", self._target.model_spec() + wire.field(2, "signature_def"))
         (signatures,) = wire.read(wire.read_map(response, 2)["signature_def"], 2)  # metadata -> Any.value
         inputs = wire.read_map(wire.read_map(signatures, 1).get("serving_default", b""), 1)
         # TensorInfo.tensor_shape.dim.name
@@ -39,25 +39,14 @@ class GrpcTransport:
 
     def predict(self, signature: str, columns: Columns) -> np.ndarray:
         inputs = wire.map_field(2, {name: _tensor(values) for name, values in columns.items()})
-        prediction = wire.read_map(self._ask("Predict", self._model_spec(signature) + inputs), 1)[
-            "prediction"
-        ]
+        response = self._ask("Predict", self._target.model_spec(signature) + inputs)
+        prediction = wire.read_map(response, 1)["prediction"]
         # A server fills one of the two fields, and their bytes are alike.
-        return np.frombuffer(
-            b"".join(wire.read(prediction, _CONTENT) + wire.read(prediction, _FLOATS)), "<f4"
-        )
+        numbers = wire.read(prediction, _CONTENT) + wire.read(prediction, _FLOATS)
+        return np.frombuffer(b"".join(numbers), "<f4")
 
     def close(self) -> None:
         self._channel.close()
-
-    def _model_spec(self, signature: str = "") -> bytes:
-        """A request's first field: the name, the signature, and the version's label or number."""
-        spec, version = wire.field(1, self._target.model) + wire.field(3, signature), self._target.version
-        if isinstance(version, str):
-            spec += wire.field(4, version)
-        elif version is not None:
-            spec += wire.field(2, wire.integer_field(1, version))
-        return wire.field(1, spec)
 
     def _ask(self, method: str, request: bytes) -> bytes:
         try:

@@ -35,9 +35,8 @@ class RestTransport:
             raise InputError(
                 "The address has a bad host or port. Write it like http://localhost:8501."
             ) from None
-        self._url = parsed._replace(
-            auth=None
-        ).url  # urllib3 does not send a password, and errors must not show it.
+        # urllib3 does not send a password, and errors must not show it.
+        self._url = parsed._replace(auth=None).url
         self._pool = urllib3.PoolManager(timeout=timeout, retries=False, maxsize=16)
 
     def input_descriptions(self) -> dict[str, str]:

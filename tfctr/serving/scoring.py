@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfctr.errors import InputError
-from tfctr.layers import FeatureEmbedding
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.schema import SparseRow
 
@@ -51,10 +50,6 @@ def probe(model: keras.Model, encoder: FeatureEncoder) -> np.ndarray:
 def all_layers(model: keras.Model) -> list[keras.Layer]:
     """The model and its layers at any depth. `model.layers` stops at the first."""
     return list(model._flatten_layers())
-
-
-def embeddings(model: keras.Model) -> list[FeatureEmbedding]:
-    return [layer for layer in all_layers(model) if isinstance(layer, FeatureEmbedding)]
 
 
 @contextlib.contextmanager

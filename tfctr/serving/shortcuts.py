@@ -12,11 +12,12 @@ import keras
 import tensorflow as tf
 
 from tfctr import backend
+from tfctr.explain.slicing import embedding_layers
 from tfctr.layers import FeatureEmbedding, Slots
 from tfctr.models import FFM, FM, DeepFM, Linear
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.serving.samples import generated_rows
-from tfctr.serving.scoring import embeddings, overridden
+from tfctr.serving.scoring import overridden
 
 
 def has_shortcut(model: keras.Model, encoder: FeatureEncoder) -> bool:
@@ -39,7 +40,7 @@ def plain_slots(model: keras.Model, ids: tf.Tensor) -> Slots:
 def without_padding(model: keras.Model) -> Iterator[None]:
     """For a while, tables that are read without a scale do not look for padding."""
     with contextlib.ExitStack() as stack:
-        for layer in embeddings(model):
+        for layer in embedding_layers(model):
             if "gather" not in vars(layer):  # Else the table is quantized, and is scaled in any case.
                 stack.enter_context(overridden(layer, "gather", functools.partial(_gather, layer)))
         yield

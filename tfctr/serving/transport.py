@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tfctr.errors import TfctrError
+from tfctr.serving import wire
 from tfctr.serving.columns import Columns
 
 
@@ -22,6 +23,15 @@ class ServerError(TfctrError):
 class Target(NamedTuple):
     model: str
     version: int | str | None = None  # a number or a label; the newest by default
+
+    def model_spec(self, signature: str = "") -> bytes:
+        """A gRPC request's first field: the name, the signature, and the version's label or number."""
+        spec = wire.field(1, self.model) + wire.field(3, signature)
+        if isinstance(self.version, str):
+            spec += wire.field(4, self.version)
+        elif self.version is not None:
+            spec += wire.field(2, wire.integer_field(1, self.version))
+        return wire.field(1, spec)
 
 
 class Transport(Protocol):

@@ -12,6 +12,7 @@ from tfctr.preprocessing.tokens import separator_of
 from tfctr.schema import Feature, MultiValued, Schema, SparseRow, Timestamp, Tokens
 from tfctr.serving import wire
 from tfctr.serving.columns import Columns
+from tfctr.serving.transport import Target
 
 WARMUP_FILE = "tf_serving_warmup_requests"
 
@@ -42,7 +43,7 @@ def predict_request(request: Request, model: str = "") -> bytes:
     tensors = {
         name: tf.make_tensor_proto(values).SerializeToString() for name, values in request.inputs.items()
     }
-    return _model_spec(request.signature, model) + wire.map_field(2, tensors)
+    return Target(model).model_spec(request.signature) + wire.map_field(2, tensors)
 
 
 def read_tensors(message: bytes, number: int) -> dict[str, np.ndarray]:
@@ -56,7 +57,7 @@ def write_warmup(assets: Path, requests: Iterable[Request]) -> None:
         for request in requests:
             if request.signature in _EXAMPLE_LOGS:
                 example_list = wire.field(1, wire.field(1, *request.inputs["inputs"]))
-                message = _model_spec(request.signature) + wire.field(2, example_list)
+                message = Target("").model_spec(request.signature) + wire.field(2, example_list)
             else:
                 message = predict_request(request)
             writer.write(
@@ -73,10 +74,6 @@ def read_warmup(assets: Path) -> Iterator[Request]:
                 else:
                     inputs = {"inputs": np.array(wire.read(message, 2, 1, 1), object)}
                 yield Request(wire.read(message, 1, 3)[0].decode(), inputs)
-
-
-def _model_spec(signature: str, model: str = "") -> bytes:
-    return wire.field(1, wire.field(1, model) + wire.field(3, signature))
 
 
 def _example(columns: Mapping[str, np.ndarray], row: int, schema: Schema) -> bytes:

@@ -9,8 +9,9 @@ import keras
 import tensorflow as tf
 
 from tfctr.errors import InputError
+from tfctr.explain.slicing import embedding_layers
 from tfctr.serving.quantization import quantize_table, widen
-from tfctr.serving.scoring import embeddings, overridden, use_float32
+from tfctr.serving.scoring import overridden, use_float32
 
 
 @contextlib.contextmanager
@@ -19,13 +20,13 @@ def as_served(model: keras.Model, quantize: str | None) -> Iterator[list[Any]]:
 
     The model is borrowed and not cloned, because a clone would be a second copy of its tables.
     """
-    if quantize and not embeddings(model):
+    if quantize and not embedding_layers(model):
         raise InputError("The model has no FeatureEmbedding, so there is no table to quantize.")
     with contextlib.ExitStack() as stack:
         for layer, policy in use_float32(model).items():
             stack.callback(setattr, layer, "dtype_policy", policy)
         replaced = {}
-        for layer in embeddings(model):
+        for layer in embedding_layers(model):
             if quantize and (table := quantize_table(layer.table.value, quantize)):
                 replaced[id(layer.table)] = table
                 stack.enter_context(overridden(layer, "gather", table.gather))
