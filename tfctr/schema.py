@@ -171,6 +171,7 @@ class Schema:
 
     `weight`, `group` and `time` name columns, which may be features too. `columns` names, in order, the
     columns of a file with no header. `training_only` maps features to the value that they take when serving.
+    `optional` names features that a file may lack, such as a column that was added later.
     """
 
     label: Name | None = None
@@ -181,6 +182,7 @@ class Schema:
     time: Name | None = None
     columns: Sequence[Name] = ()
     training_only: Mapping[Name, str] = dataclasses.field(default_factory=dict)
+    optional: Sequence[Name] = ()
 
     def __post_init__(self) -> None:
         _check_types(self, "The schema")

@@ -3,11 +3,13 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import tfctr
 from tests.data.helpers import columns
 from tfctr import Categorical, InputError, Numeric, Schema, Timestamp
 from tfctr.data import GROUP, LABEL, TIME, WEIGHT, database, kept, read
@@ -160,3 +162,22 @@ def test_a_result_is_not_written_over_its_input(tmp_path):
     rows.check_output(tmp_path / "other.csv")
     with pytest.raises(InputError, match="overwrite the input"):
         rows.check_output(tmp_path / "." / "log.csv")
+
+
+def test_an_optional_feature_is_missing_in_the_files_that_lack_it(tmp_path):
+    (tmp_path / "1.csv").write_text("click,site\n1,a\n")
+    (tmp_path / "2.csv").write_text("click,site,promo,price,tags,taste,when\n0,b,p,2,x|y,1 2,2026-01-01\n")
+    added = [
+        tfctr.Categorical("promo"),
+        tfctr.Numeric("price"),
+        tfctr.MultiValued("tags"),
+        tfctr.Vector("taste", 2),
+        tfctr.Timestamp("when"),
+    ]
+    features, names = [tfctr.Categorical("site"), *added], [feature.name for feature in added]
+    with pytest.raises(tfctr.InputError, match=r'1\.csv has no column "promo"'):
+        tfctr.data.read(tmp_path, tfctr.Schema(label="click", features=features))
+    old, new = tfctr.data.read(tmp_path, tfctr.Schema(label="click", features=features, optional=names))
+    (row,) = old.to_pylist()
+    assert (row["promo"], row["tags"], new["promo"].to_pylist()) == ("", "", ["p"])
+    assert np.isnan([row["price"], *row["taste"], row["when"]]).all()

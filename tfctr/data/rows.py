@@ -21,6 +21,7 @@ from tfctr.data.sources import Opened, name_of, open_tables
 from tfctr.data.table import Parse, RawRows, Table
 from tfctr.errors import InputError
 from tfctr.schema import Schema, column_names
+from tfctr.terminal import logger
 
 _MAX_THREADS = 4
 _WRONG_SCHEMA = "Check that the schema is for this log. `tfctr inspect DATA --label COL` infers one."
@@ -102,10 +103,11 @@ class Rows(Opened):
 
     @property
     def unread(self) -> list[str]:
-        """The first file's columns that the schema does not use."""
-        table, found = self._tables[0]
-        used = set(found.values())
-        return [name for name in table.all_columns if name not in used]
+        """The columns, of any file, that the schema does not use."""
+        unused = (
+            name for table, found in self._tables for name in table.all_columns if name not in found.values()
+        )
+        return list(dict.fromkeys(unused))
 
     def of_file(self, file: Path) -> Rows:
         """One file's rows, which may be none. Opened alone, it would lack columns that only others hold."""
@@ -138,8 +140,9 @@ class Rows(Opened):
     def _check_columns(self, table: Table, found: dict[str, str]) -> None:
         for output in self._outputs:
             if output.column not in found:
-                raise AbsentColumnError(self._explain_absent(table, output.column, found))
-            if table.columns.count(found[output.column]) > 1:
+                if output.name not in self.schema.optional:
+                    raise AbsentColumnError(self._explain_absent(table, output.column, found))
+            elif table.columns.count(found[output.column]) > 1:
                 raise InputError(f'{table.name} has two columns named "{found[output.column]}". Rename one.')
 
     def _explain_absent(self, table: Table, name: str, found: dict[str, str]) -> str:
@@ -171,7 +174,9 @@ class Rows(Opened):
         for table, found, raw in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
             if table is not current:
                 current = table
-                converters = [(o.name, found[o.column], o.converter(table)) for o in self._outputs]
+                converters = [
+                    (o.name, found.get(o.column, o.column), o.converter(table)) for o in self._outputs
+                ]
             if batch := convert_rows(raw, converters, tally):
                 tally.rows += len(batch)
                 weighs = weighs or bool(batch[WEIGHT].to_numpy().any())
@@ -180,6 +185,7 @@ class Rows(Opened):
         if not self._warned:
             self._warned = True
             tally.report(self.name)
+            self._report_absent()
         if self._needs_rows and not tally.rows:
             raise InputError(f"{self.name} has no {'good ' * bool(tally.skipped)}rows. {tally.first}".strip())
         if self._needs_rows and not weighs:
@@ -187,12 +193,21 @@ class Rows(Opened):
                 f'{self.name}, column "{self.schema.weight}": every weight is 0, so no row counts.'
             )
 
+    def _report_absent(self) -> None:
+        for name in filter(self.columns.__contains__, self.schema.optional):
+            if lacking := [table for table, found in self._tables if name not in found]:
+                logger.info(f'{name_of(lacking)} has no column "{name}", so it is missing there.')
+
     def _parts(self) -> Iterator[Callable[[], tuple[Table, dict[str, str], RawRows]]]:
         def parse(table: Table, found: dict[str, str], part: Parse) -> tuple[Table, dict[str, str], RawRows]:
-            return table, found, part()
+            raw = part()
+            for name in {output.column for output in self._outputs} - found.keys():
+                raw.columns[name] = pa.nulls(len(next(iter(raw.columns.values()))))
+            return table, found, raw
 
         for table, found in self._tables:
-            for part in table.parts_with_partitions([found[output.column] for output in self._outputs]):
+            present = [found[output.column] for output in self._outputs if output.column in found]
+            for part in table.parts_with_partitions(present):
                 yield functools.partial(parse, table, found, part)
 
 
