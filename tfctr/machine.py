@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+_GPU_FILES = "dev/nvidia[0-9]*", "usr/lib/wsl/lib/libcuda.so*"  # on Linux, and in Windows's WSL
+
 
 def available_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -30,19 +32,41 @@ def has_bfloat16() -> bool:
     return bool(features.get("avx512bf16") or features.get("amx-bf16"))
 
 
+def has_nvidia_gpu(root: Path = Path("/")) -> bool:
+    """Whether a driver offers one, and the user has not hidden it. TensorFlow may still fail to use it."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    return not hidden and any(any(root.glob(pattern)) for pattern in _GPU_FILES)
+
+
 def start_tensorflow(threads: int | None = None, bulk: bool = False) -> None:
-    """Import TensorFlow and find its devices. What it prints meanwhile is shown only if that fails."""
-    if "tensorflow" in sys.modules:
-        return
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Real errors arrive as exceptions.
+    """Import TensorFlow quietly. It gets `threads` unless it has run an op, which fixes their number."""
+    if "tensorflow" not in sys.modules:
+        if bulk:  # Slices are scored side by side, which beats splitting each op among all the cores.
+            os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(available_cpus() // 2, 1)))
+        _import_tensorflow()
     if threads:
-        os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
-    elif bulk:  # Slices are scored side by side, which beats splitting each op among all the cores.
-        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(available_cpus() // 2, 1)))
+        import tensorflow as tf
+
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+            tf.config.threading.set_inter_op_parallelism_threads(threads)
+
+
+def has_one_tensorflow_thread() -> bool:
+    import tensorflow as tf
+
+    threading = tf.config.threading
+    return threading.get_intra_op_parallelism_threads() == threading.get_inter_op_parallelism_threads() == 1
+
+
+def _import_tensorflow() -> None:
+    """What it prints while it finds its devices is shown only if that fails, or if the user asks for it."""
+    # Real errors arrive as exceptions.
+    asked = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0"
     sys.stderr.flush()
     standard_error = os.dup(2)
     with tempfile.TemporaryFile() as noise:
-        os.dup2(noise.fileno(), 2)
+        os.dup2(standard_error if asked else noise.fileno(), 2)
         try:
             import tensorflow as tf
 

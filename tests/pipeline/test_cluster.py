@@ -62,10 +62,12 @@ def start(alone, tmp_path):
         process.communicate()
 
 
-def start_workers(start, modes):
+def start_workers(start, modes, chief="worker"):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]}
-    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in range(2)]
+        addresses = [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]
+    cluster = {"worker": addresses} if chief == "worker" else {chief: addresses[:1], "worker": addresses[1:]}
+    tasks = [{"type": role, "index": i} for role in cluster for i in range(len(cluster[role]))]
+    configs = [json.dumps({"cluster": cluster, "task": task}) for task in tasks]
     return [
         start(mode, TF_CONFIG=config, no_grpc_proxy="*") for mode, config in zip(modes, configs, strict=True)
     ]
@@ -93,7 +95,7 @@ def test_two_workers_resume_after_one_is_killed_and_give_the_weights_of_one(alon
     chief.communicate(timeout=300)
     assert chief.returncode != 0 and not (tmp_path / "model").exists()
 
-    workers = start_workers(start, ["", ""])
+    workers = start_workers(start, ["", ""], chief="master")
     (published, messages), (nothing, _) = (worker.communicate(timeout=300) for worker in workers)
     assert [worker.returncode for worker in workers] == [0, 0], messages
     assert "Resuming from the checkpoint" in messages

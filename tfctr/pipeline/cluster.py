@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import itertools
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,23 +16,14 @@ from typing import Any
 import numpy as np
 
 from tfctr.errors import InputError
+from tfctr.machine import has_nvidia_gpu
+from tfctr.pipeline.tf_config import Workers, read_workers
+from tfctr.terminal import logger
 
 
 def worker_number() -> int | None:
     """This process's place in TF_CONFIG, where the chief is 0. None if it works alone."""
-    try:
-        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-        tasks = [
-            (kind, i)
-            for kind in ("chief", "worker")
-            for i in range(len(config.get("cluster", {}).get(kind, [])))
-        ]
-        return tasks.index((config["task"]["type"], int(config["task"]["index"]))) if len(tasks) > 1 else None
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise InputError(
-            'TF_CONFIG must be JSON such as {"cluster": {"worker": ["a:2222", "b:2222"]}, '
-            '"task": {"type": "worker", "index": 0}}, whose task is a chief or a worker of the cluster.'
-        ) from None
+    return workers.number if (workers := read_workers()) else None
 
 
 @dataclass(frozen=True)
@@ -50,9 +40,9 @@ class Cluster:
         """The chief's JSON data. No worker returns before all have called it."""
         if self.worker is None:
             return note
-        text = np.frombuffer(json.dumps(note).encode(), np.uint8).astype(np.int32)
-        length = int(self._from_chief(np.array(len(text), np.int32)))
-        return json.loads(self._from_chief(np.resize(text, length)).astype(np.uint8).tobytes())
+        text = np.frombuffer(json.dumps(note).encode(), np.uint8)
+        length = int(self._from_chief(np.array(len(text))))
+        return json.loads(self._from_chief(np.resize(text, length)).tobytes())
 
     def share_arrays(self, arrays: Mapping[str, Any]) -> None:
         """Give every worker the chief's values for these variables or NumPy arrays."""
@@ -66,7 +56,7 @@ class Cluster:
         """Stop every worker unless all have this JSON data."""
         if self.worker is not None:
             text = json.dumps(description, sort_keys=True)
-            if self._sum(np.array(self.share(text) != text, np.int32)):
+            if self._sum(np.array(int(self.share(text) != text))):
                 raise InputError(
                     "The workers differ in their data or options. Give each the same command and files."
                 )
@@ -78,23 +68,55 @@ class Cluster:
         """Over the workers."""
         import tensorflow as tf
 
+        dtype = values.dtype
+        if dtype.kind in "iu":  # TensorFlow refuses to all-reduce int32 on a GPU.
+            values = values.astype(np.int64)
         # The first of this worker's devices gives the values, and the others add nothing.
         parts = itertools.chain([values], itertools.repeat(np.zeros_like(values)))
         spread = self.strategy.experimental_distribute_values_from_function(
             lambda _: tf.constant(next(parts))
         )
-        return np.asarray(self.strategy.reduce("SUM", spread, axis=None))
+        return np.asarray(self.strategy.reduce("SUM", spread, axis=None), dtype)
 
 
-@functools.cache  # TensorFlow lets a process join its peers only once.
 def find_cluster(distribute: bool) -> Cluster:
     """The workers in TF_CONFIG, or else all of this machine's GPUs. Call it before any TensorFlow op."""
     import tensorflow as tf
 
-    if distribute and (worker := worker_number()) is not None:
-        return Cluster(tf.distribute.MultiWorkerMirroredStrategy(), worker, is_accelerated=True)
+    cluster = _join(distribute)
+    gpus = tf.config.get_visible_devices("GPU")[: None if distribute else 1]
+    names = [tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus]
+    worker = "" if cluster.worker is None else f" of worker {cluster.worker}"
+    logger.info(f"Device{worker}: {', '.join(f'GPU ({name})' for name in names) or 'CPU'}.")
+    if has_nvidia_gpu() and not tf.config.list_physical_devices("GPU"):
+        logger.warning(
+            "This machine has an NVIDIA GPU that TensorFlow cannot use, so the run is on the CPU. For "
+            "CUDA's libraries, install tfctr with its gpu extra: pip install '.[gpu]'. To see TensorFlow's "
+            "reason, set TF_CPP_MIN_LOG_LEVEL=0. To choose the CPU, set CUDA_VISIBLE_DEVICES=-1."
+        )
+    return cluster
+
+
+@functools.cache  # TensorFlow lets a process join its peers only once.
+def _join(distribute: bool) -> Cluster:
+    import tensorflow as tf
+
+    if distribute and (workers := read_workers()):
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(_resolver(workers))
+        return Cluster(strategy, workers.number, is_accelerated=True)
     gpus = tf.config.list_logical_devices("GPU")
     devices = gpus or tf.config.list_logical_devices("CPU")
     if distribute and len(devices) > 1:
         return Cluster(tf.distribute.MirroredStrategy(devices), is_accelerated=True)
     return Cluster(is_accelerated=bool(gpus))
+
+
+def _resolver(workers: Workers) -> Any:
+    """TensorFlow's reader of TF_CONFIG, with the roles under the names that it accepts."""
+    import tensorflow as tf
+
+    class Resolver(tf.distribute.cluster_resolver.TFConfigClusterResolver):
+        def cluster_spec(self) -> Any:
+            return tf.train.ClusterSpec(workers.addresses)
+
+    return Resolver(workers.role, workers.index)
