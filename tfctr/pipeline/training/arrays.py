@@ -19,6 +19,13 @@ def weights_of(model: keras.Model) -> dict[str, keras.Variable]:
     return {f"weight_{index}": weight for index, weight in enumerate(model.weights)}
 
 
+def seeds_of(model: keras.Model) -> dict[str, keras.Variable]:
+    """Where dropout is in its random numbers. Keras does not count that among the weights."""
+    weights = {id(weight) for weight in model.weights}
+    seeds = [variable for variable in model.variables if id(variable) not in weights]
+    return {f"seed_{index}": seed for index, seed in enumerate(seeds)}
+
+
 def save_arrays(
     path: Path, arrays: Arrays, note: Any = None, flush_with: Sequence[Path] | None = None
 ) -> None:

@@ -18,8 +18,9 @@ from tfctr.pipeline.artifacts import key_of
 from tfctr.pipeline.cluster import Cluster
 from tfctr.pipeline.training import defaults
 from tfctr.pipeline.training.building import build_model
-from tfctr.pipeline.training.engines import Engine, GraphEngine
+from tfctr.pipeline.training.engines import Engine
 from tfctr.pipeline.training.loop import History, Loop, Schedule
+from tfctr.pipeline.training.one_thread import graph_engine
 from tfctr.pipeline.training.warm_start import WarmStart
 from tfctr.pipeline.transform import Transformed
 from tfctr.preprocessing.encoded_rows import EncodedRows
@@ -116,7 +117,7 @@ class Fitter:
                     model, self.task == "binary", rate, threads, settings.l2_scaling == "frequency"
                 )
             else:
-                engine = GraphEngine(model, self.task, rate, settings.batch_size or 1)
+                engine = graph_engine(model, self.task, rate, settings.batch_size or 1, settings.threads)
         if self.warm_start:
             self.warm_start.apply(engine, self.data.calibration)
         elif self.task == "binary":

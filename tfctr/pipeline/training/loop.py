@@ -17,7 +17,7 @@ from tfctr.chunks import Chunk
 from tfctr.data.ahead import run_ahead
 from tfctr.errors import TrainingError
 from tfctr.pipeline.cluster import Cluster
-from tfctr.pipeline.training.arrays import load_arrays, read_note, save_arrays, weights_of
+from tfctr.pipeline.training.arrays import load_arrays, read_note, save_arrays, seeds_of, weights_of
 from tfctr.pipeline.training.averaging import WeightAverage
 from tfctr.pipeline.training.engines import Engine
 from tfctr.preprocessing.encoded_rows import EncodedRows
@@ -71,7 +71,7 @@ class Loop:
         self.folder.mkdir(exist_ok=True)
         weights = weights_of(self.engine.model)
         average = WeightAverage(weights if self.schedule.average else {})
-        state = {**weights, **self.engine.optimizer_state, **average.state}
+        state = {**weights, **seeds_of(self.engine.model), **self.engine.optimizer_state, **average.state}
         history, stopping = self._resume(state)
         next_checkpoint = time.perf_counter() + CHECKPOINT_SECONDS
         for epoch, stretch in itertools.islice(self._stretches(), len(history.points), self.schedule.checks):
