@@ -1,5 +1,6 @@
 import itertools
 
+import keras
 import numpy as np
 import pytest
 from hypothesis import given
@@ -93,3 +94,21 @@ def test_an_undefined_measure_is_nan():
 def test_lengths_must_agree():
     with pytest.raises(InputError, match="each of the 2 labels, not 1"):
         metrics.rmse([1, 2], [1])
+
+
+@pytest.mark.parametrize("measure", [metrics.log_loss, metrics.calibration])
+def test_the_functions_refuse_logits(rare_clicks, measure):
+    with pytest.raises(InputError, match="apply a sigmoid"):
+        measure(*rare_clicks)
+
+
+def test_calibration_also_serves_a_regression():
+    labels, predictions = [-3.0, 7.0], [-2.0, 8.0]
+    assert (
+        metrics.calibration(labels, predictions) == float(metrics.Calibration()(labels, predictions)) == 1.5
+    )
+
+
+def test_a_sigmoids_output_is_not_taken_for_logits():
+    with pytest.raises(InputError, match="drop from_logits"):
+        metrics.LogLoss(from_logits=True)([1.0], keras.activations.sigmoid(keras.ops.ones(1)))

@@ -5,6 +5,8 @@ TensorFlow has row-sparse gradients. Other backends get the same results from de
 
 import keras
 
+from tfctr.backend.concrete import known_value as known_value
+
 if keras.backend.backend() == "tensorflow":
     from tfctr.backend import sparse as _backend
 else:

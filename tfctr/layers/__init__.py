@@ -6,7 +6,9 @@ from tfctr.layers.fm import FMInteraction
 from tfctr.layers.optional_inputs import allow_absent_keys
 from tfctr.layers.pooling import pool_fields
 from tfctr.layers.slots import Slots
+from tfctr.layers.trial_call import check_before_steps
 
 allow_absent_keys()
+check_before_steps()
 
 __all__ = ["FMInteraction", "FeatureEmbedding", "FieldAwareInteraction", "Slots", "pool_fields"]

@@ -1,7 +1,7 @@
 """Lets a Functional model on `layout.inputs()` take a batch without `values` or `fields`.
 
 Keras wants an optional input to be present as None, and has no hook to say otherwise. So two of its methods
-are wrapped. They change only calls that Keras would refuse, to models whose inputs are a batch.
+are wrapped. They change only calls to models whose inputs are a batch.
 """
 
 import functools
@@ -11,6 +11,8 @@ from typing import Any
 import keras
 from keras.src.models import Functional
 
+from tfctr.layers.mistakes import check_keys
+
 
 def _completed(model: Any, inputs: Any) -> Any:
     declared = model.input
@@ -18,6 +20,7 @@ def _completed(model: Any, inputs: Any) -> Any:
         return inputs
     optional = {key: None for key in ("values", "fields") if key in declared}  # Keras checks that they are.
     if isinstance(inputs, Mapping):
+        check_keys(inputs, declared)  # Keras drops the others before any layer sees them.
         return {**optional, **inputs}
     return {**optional, "ids": inputs} if optional and not keras.tree.is_nested(inputs) else inputs
 

@@ -11,8 +11,10 @@ import numpy as np
 from keras import ops
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
+from tfctr import backend
 from tfctr.chunks import BATCH_KEYS
 from tfctr.errors import InputError
+from tfctr.layers.mistakes import FITTING, check_ids, check_keys
 from tfctr.layout import PADDING, FeatureLayout
 
 Tensor = Any
@@ -21,7 +23,7 @@ Batch = Any  # {"ids", "values"?, "fields"?}, or the ids alone
 
 @dataclasses.dataclass(frozen=True)
 class Slots:
-    """What each slot of a batch reads. An id outside its field counts as padding."""
+    """What each slot of a batch reads. A stray id outside its field counts as padding."""
 
     rows: Tensor  # int32 [batch, slots]: the table row, or -1 for padding
     scale: Tensor | None  # float32 [batch, slots]: the value, 0 for padding. None if the batch has no values
@@ -33,6 +35,8 @@ class Slots:
         if isinstance(batch, Slots):
             return batch
         ids, values, fields = unpack(layout, batch)
+        mask = mask.get("ids") if isinstance(mask, Mapping) else mask
+        _check_known_ids(layout, ids, fields, mask)
         ids = _int32(ids)
         if fields is None:
             fields = tuple(layout.slot_fields.tolist())
@@ -43,7 +47,6 @@ class Slots:
             offsets = ops.take(layout.offsets, fields)
             sizes = ops.where(ops.equal(given, fields), ops.take(layout.sizes, fields), 0)
         present = ops.logical_and(ids >= 0, ids < sizes)
-        mask = mask.get("ids") if isinstance(mask, Mapping) else mask
         if mask is not None:
             present = ops.logical_and(present, mask)
         scale = None if values is None else ops.where(present, ops.cast(values, "float32"), 0.0)
@@ -68,9 +71,9 @@ class Slots:
 def unpack(layout: FeatureLayout, batch: Batch) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """A batch's ids, values and fields, with their types and shapes checked."""
     parts = batch if isinstance(batch, Mapping) else {"ids": batch}
+    check_keys([key for key, part in parts.items() if part is not None])
     ids, values, fields = (_tensor(parts.get(key)) for key in BATCH_KEYS)
-    if ids is None:
-        raise InputError(f'A batch needs the key "ids"; this one has {list(parts)}.')
+    assert ids is not None
     for key, part in zip(BATCH_KEYS, (ids, values, fields), strict=True):
         if part is None:
             continue
@@ -87,6 +90,14 @@ def unpack(layout: FeatureLayout, batch: Batch) -> tuple[Tensor, Tensor | None, 
         if None not in (width, part.shape[1]) and part.shape[1] != width:
             raise InputError(f"A batch's {key} must have {width} slots, not {part.shape[1]}.")
     return ids, values, fields
+
+
+def _check_known_ids(layout: FeatureLayout, ids: Tensor, fields: Tensor | None, mask: Tensor | None) -> None:
+    """Only an eager call has numbers to check."""
+    known = [backend.known_value(x) for x in (ids, fields, mask) if x is not None]
+    if not in_symbolic_scope() and all(x is not None for x in known):
+        ids = np.asarray(ids) if mask is None else np.where(mask, ids, PADDING)
+        check_ids(layout, ids, None if fields is None else np.asarray(fields), FITTING.get())
 
 
 def _tensor(x: Any) -> Tensor | None:

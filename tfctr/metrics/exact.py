@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike
 from tfctr.errors import InputError
 
 SMALLEST_PROBABILITY = 1e-7  # float32 holds little between 1 - 1e-7 and 1.
+ROUNDING = 1e-4  # A probability may pass 0 or 1 by this much.
+LOWEST_RATE = -1.0  # A regression on labels of 0 and 1 may predict a little below 0, but not this.
 
 
 def auc(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
@@ -25,6 +27,8 @@ def auc(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = N
 def log_loss(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
     """The mean negative log-likelihood of 0/1 labels, with predictions kept 1e-7 from 0 and 1."""
     y, p, w = columns(labels, predictions, weights)
+    if not are_probabilities(p):
+        raise _not_probabilities("log_loss", p)
     p = np.clip(p, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
     return ratio(-np.sum(w * (y * np.log(p) + (1 - y) * np.log1p(-p))), w.sum())
 
@@ -32,6 +36,8 @@ def log_loss(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | Non
 def calibration(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
     """The mean prediction over the mean label: 1 is right."""
     y, p, w = columns(labels, predictions, weights)
+    if (p < LOWEST_RATE).any() and np.isin(y, (0, 1)).all():
+        raise _not_probabilities("calibration", p)
     return ratio(np.sum(w * p), np.sum(w * y))
 
 
@@ -45,6 +51,17 @@ def mae(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = N
     """The mean absolute error."""
     y, p, w = columns(labels, predictions, weights)
     return ratio(np.sum(w * np.abs(p - y)), w.sum())
+
+
+def are_probabilities(predictions: np.ndarray) -> bool:
+    return not (np.abs(predictions - 0.5) > 0.5 + ROUNDING).any()
+
+
+def _not_probabilities(measure: str, predictions: np.ndarray) -> InputError:
+    return InputError(
+        f"{measure} takes probabilities, and these predictions run from {np.nanmin(predictions):.3g} to "
+        f"{np.nanmax(predictions):.3g}. If they are logits, apply a sigmoid first."
+    )
 
 
 def columns(labels: ArrayLike, *others: ArrayLike | None) -> list[np.ndarray]:

@@ -1,11 +1,14 @@
 """Keras metrics, which add up batch by batch."""
 
+import math
 from typing import Any
 
 import keras
 from keras import ops
 
-from tfctr.metrics.exact import SMALLEST_PROBABILITY
+from tfctr import backend
+from tfctr.errors import InputError
+from tfctr.metrics.exact import LOWEST_RATE, ROUNDING, SMALLEST_PROBABILITY
 
 Tensor = Any
 _BINS = 2**15
@@ -13,7 +16,11 @@ _WIDEST_LOGIT = 17.0  # Beyond it, a float32 sigmoid is 1.
 
 
 class _Totals(keras.metrics.Metric):
-    """A metric that is a function of totals over the rows."""
+    """A metric that is a function of totals over the rows.
+
+    A compiled step cannot raise an error. So logits in place of probabilities turn the totals into -inf,
+    and the result raises it when it is next read outside a step: in `fit`, at the end of the epoch.
+    """
 
     shape: tuple[int, ...] = (2,)
     default_name: str
@@ -29,15 +36,33 @@ class _Totals(keras.metrics.Metric):
         """A batch's totals, from three `[batch]` tensors."""
         raise NotImplementedError
 
+    def value(self) -> Tensor:
+        return ops.divide_no_nan(self.totals[0], self.totals[1])
+
+    def are_logits(self, labels: Tensor, predictions: Tensor) -> Tensor:
+        return ops.any(ops.abs(predictions - 0.5) > 0.5 + ROUNDING)
+
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> None:
+        if self.from_logits and hasattr(y_pred, "_keras_logits"):  # Keras's mark on a sigmoid's output
+            raise InputError(f"The model ends in a sigmoid, so drop from_logits from {type(self).__name__}.")
         labels, predictions, weights = (
             ops.reshape(ops.cast(ops.convert_to_tensor(x), self.dtype), (-1,))
             for x in (y_true, y_pred, 1.0 if sample_weight is None else sample_weight)
         )
-        self.totals.assign_add(self.count(labels, predictions, weights * ops.ones_like(labels)))
+        totals = self.count(labels, predictions, weights * ops.ones_like(labels))
+        if not self.from_logits:
+            totals += ops.cast(ops.where(self.are_logits(labels, predictions), -math.inf, 0.0), self.dtype)
+        self.totals.assign_add(totals)
 
     def result(self) -> Tensor:
-        return ops.divide_no_nan(self.totals[0], self.totals[1])
+        totals = backend.known_value(ops.convert_to_tensor(self.totals))
+        if totals is not None and (totals == -math.inf).all():
+            kind = type(self).__name__
+            raise InputError(
+                f"{kind} takes probabilities, and got predictions outside 0 to 1. For a model that gives "
+                f"logits, use {kind}(from_logits=True)."
+            )
+        return self.value()
 
     def probabilities(self, predictions: Tensor) -> Tensor:
         return ops.sigmoid(predictions) if self.from_logits else predictions
@@ -64,7 +89,7 @@ class AUC(_Totals):
         bins = ops.clip(ops.cast(position, "int32"), 0, _BINS - 1) + _BINS * ops.cast(labels > 0, "int32")
         return ops.reshape(ops.segment_sum(weights, bins, 2 * _BINS), self.shape)
 
-    def result(self) -> Tensor:
+    def value(self) -> Tensor:
         negative, positive = ops.unstack(self.totals.value)
         below = ops.cumsum(negative)
         return ops.divide_no_nan(ops.sum(positive * (below - negative / 2)), ops.sum(positive) * below[-1])
@@ -87,6 +112,10 @@ class Calibration(_Totals):
     """The mean prediction over the mean label: 1 is right."""
 
     default_name = "calibration"
+
+    def are_logits(self, labels: Tensor, predictions: Tensor) -> Tensor:
+        """It also serves regression, whose predictions have no bounds."""
+        return ops.logical_and(ops.any(predictions < LOWEST_RATE), ops.all(labels * (1 - labels) == 0))
 
     def count(self, labels: Tensor, predictions: Tensor, weights: Tensor) -> Tensor:
         return ops.stack([ops.sum(weights * self.probabilities(predictions)), ops.sum(weights * labels)])
