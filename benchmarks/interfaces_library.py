@@ -71,7 +71,7 @@ def keras_fit(inputs: Inputs, _: int) -> Measurement:
 def fused_fit(name: str, inputs: Inputs, _: int) -> Measurement:
     model = getattr(tfctr, name)(inputs.encoder.layout)
     tfctr.solvers.fit(model, inputs.dataset.take(1))  # This compiles the kernel.
-    return timed(lambda: tfctr.solvers.fit(model, inputs.dataset))
+    return timed(lambda: tfctr.solvers.fit(model, inputs.dataset, shuffle=False))
 
 
 def train(inputs: Inputs, rows: int) -> Measurement:

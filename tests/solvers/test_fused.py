@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
 from tfctr import FFM, FM, DeepFM, FeatureLayout, Field, InputError, Linear, TrainingError, solvers
+from tfctr.chunks import concatenate
 from tfctr.data import from_sparse, synthetic
-from tfctr.solvers import FusedSolver
+from tfctr.solvers import FusedSolver, shuffling
 from tfctr.solvers.kernel import (
     FACTOR_SQUARES,
     FACTORS_AT_FULL_RATE,
@@ -198,13 +199,41 @@ def test_the_keras_model_is_trained_in_place_and_goes_on_working(parity):
     assert second < first < 0.1
 
 
-def test_a_dataset_a_list_and_arrays_give_the_same_model(parity):
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_dataset_a_list_and_arrays_give_the_same_model(parity, shuffle):
     ids, labels = (array[:1000] for array in parity)
-    weights = np.linspace(0, 2, 1000)
-    expected, _ = trained(ids, labels, sample_weight=weights, epochs=2, shuffle=False)
+    weights, options = np.linspace(0, 2, 1000), {"epochs": 2, "shuffle": shuffle}
+    expected, _ = trained(ids, labels, sample_weight=weights, **options)
     dataset = tf.data.Dataset.from_tensor_slices(({"ids": ids}, labels[:, None], weights)).batch(300)
     for source in (dataset, list(dataset)):
-        assert_array_equal(flat(trained(source, epochs=2)[0].get_weights()), flat(expected.get_weights()))
+        assert_array_equal(flat(trained(source, **options)[0].get_weights()), flat(expected.get_weights()))
+
+
+@pytest.mark.parametrize("buffer_bytes", [shuffling.BUFFER_BYTES, 40_000])
+def test_a_dataset_sorted_by_label_trains_well(parity, monkeypatch, buffer_bytes):
+    monkeypatch.setattr(shuffling, "BUFFER_BYTES", buffer_bytes)
+    ids, labels = parity[0], np.arange(45_000) >= 27_000
+    model, _ = trained(tf.data.Dataset.from_tensor_slices((ids, labels)).batch(500))
+    assert np.mean(model(ids)) == pytest.approx(0.4, abs=0.03)
+
+
+def test_a_shuffle_through_a_file_keeps_each_row_once_and_whole(monkeypatch):
+    monkeypatch.setattr(shuffling, "BUFFER_BYTES", 1000)
+    batches = ({"ids": part[:, None], "labels": part / 2} for part in np.array_split(np.arange(1003), 40))
+    rows = concatenate(shuffling.shuffled(batches, np.random.default_rng(0)))
+    assert_array_equal(np.sort(rows["ids"].ravel()), np.arange(1003))
+    assert_array_equal(rows["labels"] * 2, rows["ids"].ravel())
+
+
+@pytest.mark.parametrize(("table", "option"), [("embedding", "l2"), ("linear_embedding", "linear_l2")])
+def test_a_penalty_set_on_a_table_is_applied_and_saved(parity, table, option):
+    expected = FM([10, 10], 3, seed=0, **{"l2": 0.001, "linear_l2": 0.001, option: 0.1})
+    changed = FM([10, 10], 3, seed=0, l2=0.001)
+    getattr(changed, table).l2 = 0.1
+    for model in (expected, changed, rebuilt := FM.from_config(changed.get_config())):
+        solvers.fit(model, *parity, threads=1)
+    for model in (changed, rebuilt):
+        assert_array_equal(flat(model.get_weights()), flat(expected.get_weights()))
 
 
 @pytest.mark.parametrize("epochs", [2, 200])
@@ -218,6 +247,7 @@ def test_validation_stops_training_and_keeps_the_best_weights(parity, epochs):
 
 
 IDS, LABELS = np.zeros((4, 2), int), np.zeros(4)
+OFFSET = IDS + np.array([0, 10])
 
 
 @pytest.mark.parametrize(
@@ -235,6 +265,14 @@ IDS, LABELS = np.zeros((4, 2), int), np.zeros(4)
         ((IDS[:0], LABELS[:0]), {}, "no rows"),
         ((IDS, LABELS), {"sample_weight": LABELS - 2}, "0 or more"),
         ((IDS, LABELS), {"learning_rate": -1}, "above 0"),
+        (([(IDS, LABELS)],), {"sample_weight": LABELS}, "A dataset holds its own"),
+        ((tf.data.Dataset.from_tensors((IDS, LABELS)), LABELS), {}, "A dataset holds its own"),
+        (([(IDS, LABELS), (IDS, LABELS, LABELS)],), {}, "The batches differ"),
+        (({"ids": IDS, "value": IDS}, LABELS), {}, 'Did you mean "values"'),
+        (({"id": IDS}, LABELS), {}, 'needs the key "ids"'),
+        ((OFFSET, LABELS), {}, "offset across fields"),
+        (([(OFFSET, LABELS)],), {}, "offset across fields"),
+        ((IDS, LABELS), {"validation_data": (OFFSET, LABELS)}, "offset across fields"),
     ],
 )
 def test_bad_input_is_explained(data, options, message):

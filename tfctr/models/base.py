@@ -71,26 +71,33 @@ class CTRModel(keras.Model):
 
     @property
     def l2(self) -> float:
-        return self._l2
+        """The table has the last word, since `model.embedding.l2` can be set too."""
+        table = self.embedding or getattr(self, "pair_embedding", None)
+        return table.l2 if isinstance(table, FeatureEmbedding) else self._l2
 
     @l2.setter
     def l2(self, l2: float) -> None:
-        self._l2 = l2
-        self._pass_on_l2()
+        self._linear_l2, self._l2 = self._own_linear_l2(self._l2), l2
+        for layer in self.layers:
+            if isinstance(layer, FeatureEmbedding):
+                follows = layer is not self.linear_embedding or self._linear_l2 is None
+                layer.l2 = l2 if follows else layer.l2
 
     @property
     def linear_l2(self) -> float:
+        if self.linear_embedding is not None:
+            return self.linear_embedding.l2
         return self._l2 if self._linear_l2 is None else self._linear_l2
 
     @linear_l2.setter
     def linear_l2(self, l2: float | None) -> None:
-        self._linear_l2 = l2
-        self._pass_on_l2()
+        self._linear_l2, self._l2 = l2, self.l2
+        if self.linear_embedding is not None:
+            self.linear_embedding.l2 = self.l2 if l2 is None else l2
 
-    def _pass_on_l2(self) -> None:
-        for layer in self.layers:
-            if isinstance(layer, FeatureEmbedding):
-                layer.l2 = self.linear_l2 if layer is self.linear_embedding else self.l2
+    def _own_linear_l2(self, l2: float) -> float | None:
+        """None if `linear_l2` just follows this `l2`."""
+        return None if self._linear_l2 is None and self.linear_l2 == l2 else self.linear_l2
 
     def slots(self, batch: Batch | Slots) -> Slots:
         """The batch's table rows, values and fields."""
@@ -141,7 +148,7 @@ class CTRModel(keras.Model):
             "dtype": self.dtype_policy.name,
             "layout": self.layout.get_config(),
             "l2": self.l2,
-            "linear_l2": self._linear_l2,
+            "linear_l2": self._own_linear_l2(self.l2),
             "activation": keras.activations.serialize(self.activation),
             "seed": self.seed,
             **{name: getattr(self, name) for name in self.options},

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr.chunks import BATCH_KEYS, Chunk, concatenate, take
+from tfctr.chunks import BATCH_KEYS, Chunk
 from tfctr.errors import InputError, TrainingError
+from tfctr.layers.mistakes import check_ids, check_keys
+from tfctr.layout import FeatureLayout
 from tfctr.solvers.fused import LEARNING_RATE, FusedSolver
+from tfctr.solvers.shuffling import in_chunks, joined, shuffled
 from tfctr.solvers.stopping import EarlyStopping
-
-_CHUNK_ROWS = 131_072
 
 
 def fit(
@@ -39,7 +40,8 @@ def fit(
 
     Args:
         x: An array of ids or a batch's dict, with `y` and perhaps `sample_weight`. Or a `tf.data.Dataset`
-            or other iterable of `(x, y)` or `(x, y, sample_weight)`, which is streamed in its own order.
+            or other iterable of `(x, y)` or `(x, y, sample_weight)`, which is read once an epoch.
+        shuffle: Mixes all of an epoch's rows, those of a long stream through a temporary file.
         validation_data: Such a tuple or iterable. Training then stops after `patience` epochs with no
             gain, and the model keeps its best epoch's weights.
 
@@ -53,8 +55,8 @@ def fit(
     logistic = _is_logistic(model)
     solver = FusedSolver(model, logistic, learning_rate, threads)
     random = np.random.default_rng(seed) if shuffle else None
-    training = _source((x, y, sample_weight) if y is not None else x, logistic, random)
-    validation = None if validation_data is None else _source(validation_data, logistic, None)
+    training = _source(_training_data(x, y, sample_weight), model.layout, logistic, True, random)
+    validation = None if validation_data is None else _source(validation_data, model.layout, logistic, False)
     history, stopping, best = keras.callbacks.History(), EarlyStopping(max(patience, 1)), None
     history.set_model(model)
     history.on_train_begin()
@@ -94,21 +96,44 @@ def _is_logistic(model: Any) -> bool:
     return logistic
 
 
-def _source(data: Any, logistic: bool, random: np.random.Generator | None) -> Callable[[], Iterator[Chunk]]:
+def _training_data(x: Any, y: Any, sample_weight: Any) -> Any:
+    if y is None and sample_weight is None:
+        return x
+    if isinstance(x, tf.data.Dataset | Iterator) or (y is None and not _is_batch(x)):
+        raise InputError(
+            "y and sample_weight go with arrays. A dataset holds its own: make each of its batches "
+            "(x, y, sample_weight)."
+        )
+    return x, y, sample_weight
+
+
+def _is_batch(data: Any) -> bool:
+    return isinstance(data, np.ndarray | Mapping) or tf.is_tensor(data)
+
+
+def _source(
+    data: Any, layout: FeatureLayout, logistic: bool, fitting: bool, random: np.random.Generator | None = None
+) -> Callable[[], Iterator[Chunk]]:
     """A function that gives one epoch's chunks."""
-    if isinstance(data, np.ndarray | Mapping) or tf.is_tensor(data):
+    if _is_batch(data):
         raise InputError("The labels are missing: pass y.")
     if isinstance(data, list) and data and not isinstance(data[0], tuple | list):
         data = tuple(data)  # [x, y], and not a list of batches
-    if not isinstance(data, tuple):
-        return lambda: _joined(_chunk(batch, logistic) for batch in data)
-    whole = _chunk(data, logistic)
-    rows = len(whole["ids"])
+    whole = _chunk(data, logistic) if isinstance(data, tuple) else None
+
+    def chunks() -> Iterator[Chunk]:
+        if whole is not None:
+            return in_chunks(whole, random)
+        batches = (_chunk(batch, logistic) for batch in data)
+        return joined(batches) if random is None else shuffled(batches, random)
 
     def epoch() -> Iterator[Chunk]:
-        order = np.arange(rows) if random is None else random.permutation(rows)
-        for start in range(0, rows, _CHUNK_ROWS):
-            yield take(whole, order[start : start + _CHUNK_ROWS])
+        for chunk in chunks():
+            ids, fields = chunk["ids"], chunk.get("fields")
+            shape = (len(ids), layout.num_slots) if fields is None else fields.shape
+            if ids.shape == shape and ids.dtype.kind in "iu":  # The solver explains any other.
+                check_ids(layout, ids, None if fields is None else fields.astype(int, copy=False), fitting)
+            yield chunk
 
     return epoch
 
@@ -118,6 +143,7 @@ def _chunk(data: Any, logistic: bool) -> Chunk:
     if y is None:
         raise InputError("The labels are missing: each batch must be (x, y) or (x, y, sample_weight).")
     batch = x if isinstance(x, Mapping) else {"ids": x}
+    check_keys(batch)
     chunk = {key: np.asarray(batch[key]) for key in BATCH_KEYS if batch.get(key) is not None}
     chunk["labels"] = np.asarray(y, np.float32).ravel()
     if weights is not None:
@@ -131,17 +157,3 @@ def _chunk(data: Any, logistic: bool) -> Chunk:
             "Log loss needs labels from 0 to 1. For regression, build the model with activation=None."
         )
     return chunk
-
-
-def _joined(batches: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Small batches as chunks that are large enough to share among threads."""
-    waiting: list[Chunk] = []
-    rows = 0
-    for batch in batches:
-        waiting.append(batch)
-        rows += len(batch["ids"])
-        if rows >= _CHUNK_ROWS:
-            yield concatenate(waiting)
-            waiting, rows = [], 0
-    if waiting:
-        yield concatenate(waiting)
