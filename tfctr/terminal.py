@@ -16,6 +16,8 @@ from rich.table import Table
 # Markup is off, because messages quote users' text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 logger = logging.getLogger("tfctr")
+SAMPLED = "sampled_negatives"  # among measures: how many items each positive was ranked against
+COUNTS = ("rows", SAMPLED)  # These stand among the measures, and say what was measured.
 _ACRONYMS = re.compile(r"\b(auc|rmse|mae|ndcg)\b")
 
 
@@ -41,13 +43,16 @@ def messages_shown() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def measure_name(key: str) -> str:
-    """A measure as people write it.
+def measure_name(key: str, sampled: bool = False) -> str:
+    """A measure as people write it. Sampling the items changes only the top-k measures.
 
     >>> [measure_name(key) for key in ("group_auc", "log_loss", "ndcg@10")]
     ['group AUC', 'log loss', 'NDCG@10']
+    >>> [measure_name(key, sampled=True) for key in ("group_auc", "recall@10")]
+    ['group AUC', 'sampled recall@10']
     """
-    return _ACRONYMS.sub(lambda match: match[0].upper(), key.replace("_", " "))
+    name = _ACRONYMS.sub(lambda match: match[0].upper(), key.replace("_", " "))
+    return f"sampled {name}" if sampled and "@" in key else name
 
 
 def render_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfctr.pipeline.strict_json import strict_json
-from tfctr.terminal import measure_name, render_table
+from tfctr.terminal import COUNTS, SAMPLED, measure_name, render_table
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -18,9 +18,13 @@ def print_json(data: Any) -> None:
 
 
 def print_metrics(title: str, metrics: Mapping[str, float]) -> None:
+    negatives = int(metrics.get(SAMPLED, 0))
     measures = [
-        f"{measure_name(name)} {'undefined' if math.isnan(value) else format(value, '.4f')}"
+        f"{measure_name(name, negatives > 0)} {'undefined' if math.isnan(value) else format(value, '.4f')}"
         for name, value in metrics.items()
-        if name != "rows"
+        if name not in COUNTS
     ]
-    print(f"{title} ({metrics['rows']:,} rows): {', '.join(measures)}")
+    rows = f"{metrics['rows']:,} rows"
+    if negatives:
+        rows = f"{metrics['rows'] // (negatives + 1):,} positives, each among {negatives} sampled items"
+    print(f"{title} ({rows}): {', '.join(measures)}")

@@ -8,7 +8,9 @@ import numpy as np
 
 from tfctr import metrics
 from tfctr.chunks import Chunk, batch_of, concatenate
+from tfctr.metrics.exact import are_probabilities
 from tfctr.pipeline.negatives import Catalogue
+from tfctr.terminal import SAMPLED
 
 TOP_K = 10
 SAMPLED_NEGATIVES = 99  # for each positive, where the rows have no negatives of their own
@@ -16,8 +18,8 @@ _POSITIVES_AT_ONCE = 1000
 
 
 def score(predict: Callable[[Chunk], np.ndarray], chunks: Iterable[Chunk]) -> Chunk:
-    """The rows' "predictions" and "labels", and "weights" and "groups" if they have them."""
-    kept = ("labels", "weights", "groups")
+    """The rows' "predictions" and "labels", and "weights", "groups" and "sampled" if they have them."""
+    kept = ("labels", "weights", "groups", "sampled")
     return concatenate(
         {"predictions": predict(batch_of(chunk)), **{key: chunk[key] for key in kept if key in chunk}}
         for chunk in chunks
@@ -34,7 +36,7 @@ def with_negatives(chunks: Iterable[Chunk], catalogue: Catalogue | None) -> Iter
         for start in range(0, len(chunk["ids"]), _POSITIVES_AT_ONCE):
             part = {key: array[start : start + _POSITIVES_AT_ONCE] for key, array in chunk.items()}
             rows = catalogue.with_negatives(part, SAMPLED_NEGATIVES, random)
-            yield {**rows, "groups": rows["groups"] + groups}
+            yield {**rows, "groups": rows["groups"] + groups, "sampled": rows["labels"] == 0}
             groups += _POSITIVES_AT_ONCE
 
 
@@ -42,9 +44,10 @@ def measure(task: str, scored: Chunk) -> dict[str, float]:
     pairs, weights = (scored["labels"], scored["predictions"]), scored.get("weights")
     found: dict[str, float] = {"rows": len(scored["labels"])}
     if task == "binary":
-        found |= {
-            name: getattr(metrics, name)(*pairs, weights) for name in ("auc", "log_loss", "calibration")
-        }
+        found["auc"] = metrics.auc(*pairs, weights)
+        defined = are_probabilities(scored["predictions"])  # A model exported by hand may give logits.
+        for name in ("log_loss", "calibration"):
+            found[name] = getattr(metrics, name)(*pairs, weights) if defined else float("nan")
     if task == "regression":
         return found | {"rmse": metrics.rmse(*pairs, weights), "mae": metrics.mae(*pairs, weights)}
     if "groups" in scored:
@@ -52,4 +55,6 @@ def measure(task: str, scored: Chunk) -> dict[str, float]:
     if task == "ranking":
         found[f"ndcg@{TOP_K}"] = metrics.ndcg(*pairs, scored["groups"], TOP_K)
         found[f"recall@{TOP_K}"] = metrics.recall(*pairs, scored["groups"], TOP_K)
+    if "sampled" in scored:  # Such top-k measures are far above those over the whole catalogue.
+        found[SAMPLED] = SAMPLED_NEGATIVES
     return found

@@ -56,8 +56,9 @@ def charts(run: Run) -> list[Chart]:
         add(calibration, (*_CALIBRATION, "mean prediction", "mean label"), diagonal())
         add(_histogram(lambda y, p: p - y, models.values()), _ERRORS, percent="y")
     else:
-        add(_by_cutoff(metrics.recall), _RECALL, percent="y")
-        add(_by_cutoff(metrics.ndcg), _NDCG)
+        sampled = "sampled " * bool(run.data.catalogue)
+        add(_by_cutoff(metrics.recall), (*_RECALL, f"{sampled}recall@k"), percent="y")
+        add(_by_cutoff(metrics.ndcg), (*_NDCG, f"{sampled}NDCG@k"))
     return found
 
 
@@ -67,8 +68,8 @@ _CALIBRATION = "Calibration", "Rows binned by prediction, with 95% intervals."
 _LIFT = "Lift", "The top rows' rate, over that of all rows.", "top share of rows", "lift"
 _PREDICTIONS = "Predictions", "Where the middle 99% of them lie.", "predicted rate", "share of rows"
 _ERRORS = "Errors", "Where the middle 99% of them lie.", "prediction − label", "share of rows"
-_RECALL = "Recall", "The share of a group's relevant rows in its top k.", "k", "recall@k"
-_NDCG = "NDCG", "The gain in a group's top k, over the best order's.", "k", "NDCG@k"
+_RECALL = "Recall", "The share of a group's relevant rows in its top k.", "k"
+_NDCG = "NDCG", "The gain in a group's top k, over the best order's.", "k"
 
 
 def roc(scored: Chunk) -> Curve:

@@ -19,6 +19,7 @@ from tfctr.metrics.exact import SMALLEST_PROBABILITY, columns
 from tfctr.pipeline.bootstrap import resampled_means
 from tfctr.pipeline.report.samples import thin
 from tfctr.pipeline.scoring import TOP_K
+from tfctr.terminal import COUNTS
 
 Z = 1.96
 _FEWEST_UNITS, _FEWEST_OF_A_CLASS = 20, 5
@@ -61,7 +62,7 @@ def estimates(measures: Mapping[str, float], scored: Chunk) -> dict[str, Estimat
     return {
         name: Estimate(name, value, scale * _deviations(name, sample))
         for name, value in measures.items()
-        if name != "rows"
+        if name not in COUNTS
     }
 
 

@@ -94,8 +94,9 @@ def _percent(share: float | None) -> str:
     return f"{share * 100:.2g}%" if 0.0001 <= share * 100 < 1 else f"{share:.1%}"
 
 
-def _measure(key: str) -> str:
-    name = measure_name(key)
+@jinja2.pass_context
+def _measure(context: Any, key: str) -> str:
+    name = measure_name(key, sampled=bool(context["run"].data.catalogue))
     return name[0].upper() + name[1:]
 
 
