@@ -26,3 +26,7 @@ def saved(frame, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     frame.to_csv(path, index=False)
     return path
+
+
+def shuffled(rows):
+    return rows.assign(click=np.random.default_rng(0).permutation(rows.click))

@@ -7,16 +7,30 @@ import difflib
 import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tfctr.errors import InputError, check_format_version
 from tfctr.schema import NUMERIC_ENCODINGS, TASKS, Schema, column_name, column_names
+from tfctr.terminal import logger
 from tfctr.toml_files import read_toml, write_toml
 
 FORMAT_VERSION = 1
 MODELS = ("deepfm", "fm", "ffm", "linear", "poly2")
+_FUSED_MODELS = ("linear", "fm", "ffm")
+# For an option that only some models have: those models, and the value that asks nothing of the others.
+_MODELS_WITH: dict[str, tuple[tuple[str, ...], Any]] = {
+    "embedding_dim": (("deepfm", "fm", "ffm"), None),
+    "order": (("fm",), 2),
+    "hidden_units": (("deepfm",), None),
+    "head": (("deepfm",), "sum"),
+    "dropout": (("deepfm",), 0),
+    "precision": (("deepfm",), "float32"),
+    "l2_scaling": (_FUSED_MODELS, "uniform"),
+    "solver": (_FUSED_MODELS, "graph"),
+}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -76,6 +90,9 @@ _COLUMN = Kind("COL", "a column's name", column_name)
 _COLUMNS = Kind("COLS", "column names", lambda v: column_names(split_names(v) if isinstance(v, str) else v))
 _FOLDER = Kind("DIR", "a path", os.fspath)
 _DATA = Kind("FILE", "data", lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
+_OPTIONS = Kind(
+    "OPTIONS", "names of options", lambda v: tuple(n.lstrip("-").replace("-", "_") for n in _items(v))
+)
 _COUNT = _whole(1)
 _UNITS = Kind("N,N,…", "layer widths such as 400,400,400", lambda v: tuple(map(_COUNT.parse, _items(v))))
 _PENALTY = _number("a number from 0", lambda x: x >= 0)
@@ -161,6 +178,9 @@ class Settings:
     distribute: bool = _option("Training", FLAG, "Use every GPU, and the workers in TF_CONFIG.", True)
 
     warm_start: str | None = _option("Retraining", _FOLDER, "Continue from this model.")
+    unset: Sequence[str] = _option(
+        "Retraining", _OPTIONS, "Options that are no longer inherited from the previous model.", ()
+    )
     forget_after: float | None = _option(
         "Retraining", DURATION, "Drop values that were not seen for this long."
     )
@@ -185,25 +205,38 @@ class Settings:
                 object.__setattr__(self, field.name, parse_option(field.name, field.metadata["kind"], value))
         if self.order not in (None, 2) and self.model != "fm":
             raise InputError("--order needs --model fm.")
+        self._require_options(self.unset, " to unset")
         if self.forget_after and not self.warm_start:
             raise InputError("--forget-after needs --warm-start.")
-        if self.item_features and not self.item:
-            raise InputError("--item-features needs --item.")
+
+    @classmethod
+    def _require_options(cls, names: Iterable[str], where: str = "") -> None:
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in names:
+            if name not in known:
+                guess = "".join(
+                    f' Did you mean "{near}"?' for near in difflib.get_close_matches(name, known, 1)
+                )
+                raise InputError(f'There is no option "{name}"{where}.{guess}')
 
     @classmethod
     def of(cls, config: str | os.PathLike[str] | None = None, **options: Any) -> Settings:
         """Settings from a TOML file and from options, which win. An option that is None is not given."""
         stored = {} if config is None else {key.replace("-", "_"): v for key, v in read_toml(config).items()}
         check_format_version(stored.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, str(config))
-        known = [field.name for field in dataclasses.fields(cls)]
-        for name in [*stored, *options]:
-            if name not in known:
-                where = f" in {config}" if name in stored else ""
-                guess = "".join(
-                    f' Did you mean "{near}"?' for near in difflib.get_close_matches(name, known, 1)
-                )
-                raise InputError(f'There is no option "{name}"{where}.{guess}')
-        return cls(**stored | {name: value for name, value in options.items() if value is not None})
+        cls._require_options(stored, f" in {config}")
+        cls._require_options(options)
+        stated = {name: value for name, value in options.items() if value is not None}
+        settings = cls(**stored | stated)
+        stored, stated = ({name: getattr(settings, name) for name in names} for names in (stored, stated))
+        used = without_unused(stored, stated) | stated
+        if unused := {name: value for name, value in stored.items() if name not in used}:
+            logger.warning(f"{config}: this model has no use for {as_flags(unused)}.")
+        # An option that is set to its default overrides an inherited one too.
+        defaults = cls().get_config()
+        at_default = [name for name, value in used.items() if _is_default(value, defaults.get(name))]
+        used["unset"] = tuple(dict.fromkeys([*settings.unset, *at_default]))
+        return cls(**used)
 
     def get_config(self, *sections: str) -> dict[str, Any]:
         """The options that are set, as plain data. Data held in memory is left out."""
@@ -216,9 +249,35 @@ class Settings:
         return config
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        write_toml(path, {"format_version": FORMAT_VERSION, **self.given})
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options that are not at their defaults, as plain data."""
         defaults = Settings().get_config()
-        changed = {name: value for name, value in self.get_config().items() if value != defaults.get(name)}
-        write_toml(path, {"format_version": FORMAT_VERSION, **changed})
+        return {name: value for name, value in self.get_config().items() if value != defaults.get(name)}
+
+    @property
+    def possible_models(self) -> list[str]:
+        """The models that have a use for every option."""
+        return [model for model in MODELS if self.model in (None, model) and not unused_by(model, self.given)]
+
+    def check_all_are_used(self) -> None:
+        """Refuse an option that the run would ignore."""
+        given = self.given
+        if not self.item and (
+            for_items := [name for name in ("item_features", "negatives") if name in given]
+        ):
+            raise InputError(f"{flag(for_items[0])} needs --item.")
+        if not self.possible_models:
+            model = self.model or "deepfm"
+            name = unused_by(model, given)[0]
+            raise InputError(
+                f"{as_flags({name: given[name]})} is for {' or '.join(_MODELS_WITH[name][0])}, and "
+                + (f"the model is {model}." if self.model else "another option is for deepfm.")
+            )
+        if self.batch_size and (self.solver == "fused" or self.l2_scaling == "frequency"):
+            raise InputError("--batch-size needs --solver graph: the fused solver takes one row at a time.")
 
     @property
     def work_folder(self) -> Path:
@@ -227,8 +286,61 @@ class Settings:
         return Path(self.workdir) if self.workdir else output.parent / ".tfctr" / output.name
 
 
+def _is_default(value: Any, default: Any) -> bool:
+    return isinstance(default, bool | int | float) and value == default
+
+
+def unused_by(model: str, options: Mapping[str, Any]) -> list[str]:
+    """The options that this model has no use for."""
+    return [
+        name
+        for name, (models, harmless) in _MODELS_WITH.items()
+        if model not in models and options.get(name) not in (None, harmless)
+    ]
+
+
+def without_unused(options: Mapping[str, Any], stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored `options`, less those that lose their use once the `stated` ones override them."""
+    merged = {**options, **stated}
+    unused = unused_by(merged["model"], merged) if merged.get("model") else []
+    if merged.get("batch_size") and (
+        merged.get("solver") == "fused" or merged.get("l2_scaling") == "frequency"
+    ):
+        unused += ["solver", "l2_scaling"] if "batch_size" in stated else ["batch_size"]
+    if stated.get("solver") == "graph":
+        unused.append("l2_scaling")
+    return {name: value for name, value in options.items() if name not in unused}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def as_flags(options: Mapping[str, Any]) -> str:
+    """Options as they are typed.
+
+    >>> as_flags({"label_delay": 129600.0, "search": False, "hidden_units": [64, 32]})
+    '--label-delay 36h --no-search --hidden-units 64,32'
+    """
+    kinds = {field.name: field.metadata["kind"] for field in dataclasses.fields(Settings)}
+
+    def typed(name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return flag(name if value else f"no_{name}")
+        if kinds.get(name) is DURATION:
+            unit = next((unit for unit in "dhm" if not value % _SECONDS[unit]), "s")
+            value = f"{value / _SECONDS[unit]:g}{unit}"
+        elif isinstance(value, Mapping):
+            value = ",".join(f"{key}={item}" for key, item in value.items())
+        elif isinstance(value, list | tuple):
+            value = ",".join(map(str, value))
+        return f"{flag(name)} {shlex.quote(str(value))}"
+
+    return " ".join(typed(name, value) for name, value in options.items())
+
+
 def parse_option(name: str, kind: Kind, value: Any) -> Any:
     try:
         return kind.parse(value)
     except (ValueError, TypeError, AttributeError):
-        raise InputError(f"--{name.replace('_', '-')} must be {kind.expected}, not {value!r}.") from None
+        raise InputError(f"{flag(name)} must be {kind.expected}, not {value!r}.") from None

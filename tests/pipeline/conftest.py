@@ -13,6 +13,9 @@ def train(tmp_path, monkeypatch):
     monkeypatch.setattr(components, "write_report", lambda run: None)
 
     def run(data, **options):
-        return tfctr.train(data, **{"label": "click", "output": tmp_path / "model", **QUICK, **options})
+        options = {"label": "click", "output": tmp_path / "model", **QUICK, **options}
+        if options["model"] in ("linear", "poly2"):
+            del options["embedding_dim"]
+        return tfctr.train(data, **options)
 
     return run

@@ -10,7 +10,7 @@ import tfctr
 from tests.logs import clicks, log, saved
 from tfctr.layout import FeatureLayout
 from tfctr.pipeline.training import building, defaults, loop
-from tfctr.pipeline.training.finishing import platt_scaling
+from tfctr.pipeline.training.calibration import Calibrator, platt_scaling
 from tfctr.pipeline.training.fitting import Fitter
 from tfctr.preprocessing import encoded_rows
 from tfctr.settings import Settings
@@ -50,7 +50,8 @@ def test_the_exported_weights_are_those_of_the_best_check_inside_an_epoch(train,
     monkeypatch.setattr(
         "tfctr.pipeline.trainer._log_check", lambda history: checks.append(history.points[-1])
     )
-    result = train(rows, validation=validation, **options)
+    monkeypatch.setattr(Calibrator, "calibration", lambda *_, **__: np.array([1.0, 0.0]))
+    result = train(rows, validation=validation, force=True, **options)
     losses = [check[2] for check in checks]
     assert checks[np.argmin(losses)][0] < 1 and losses[-1] > min(losses) + 0.01
     served = tfctr.load(result.version).predict(validation)

@@ -90,3 +90,20 @@ def test_schema_and_settings_files_mean_what_they_did(copied):
     chosen = result.settings
     assert (chosen.model, chosen.hidden_units, chosen.label_delay) == ("deepfm", (8,), 7200)
     assert result.schema.training_only == {"position": "2"}
+
+
+def test_a_retrain_inherits_a_released_models_options(copied):
+    result = tfctr.train("logs/1.csv.gz", output="exports/int8", model="fm", search=False)
+    assert (result.settings.quantize, result.settings.downsample) == ("int8", 0.5)
+
+
+def test_a_released_rollback_still_keeps_its_day_out(copied):
+    logs, folder = ["logs/0.csv.gz", "logs/1.csv.gz"], "exports/deployed"
+    assert not tfctr.train(logs, output=folder, warm_start=folder).is_new
+    with pytest.raises(tfctr.InputError, match="no earlier model"):
+        versions.rollback(folder)
+
+
+def test_training_into_the_folder_of_an_imported_libffm_model_works(copied):
+    result = tfctr.train("logs/1.ffm", output="exports/libffm", model="ffm", search=False)
+    assert result.version.name == "2" and result.metrics["auc"] > 0.7

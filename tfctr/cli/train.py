@@ -20,11 +20,18 @@ def train_and_print(data: Any, settings: Settings, json: bool) -> None:
     if result.version is None:
         return
     if json:
-        about = {"scores": result.scores, "version": result.version, "new": result.is_new}
+        about = {
+            "scores": result.scores,
+            "version": result.version,
+            "new": result.is_new,
+            "gate": result.verdict,
+        }
         print_json({**result.metrics, **about, "report": result.report})
         return
     for rows, metrics in result.scores.items():
         print_metrics(rows, metrics)
+    if result.is_new:
+        print(f"gate: {result.verdict}")
     print(f"model: {result.version}" + ("" if result.is_new else " (unchanged)"))
     if result.report:
         print(f"report: {result.report}")

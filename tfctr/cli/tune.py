@@ -43,15 +43,16 @@ def tune(
         raise InputError(f"--output is the settings file to write, so it must end in .toml: {save_to}.")
     from tfctr.pipeline.artifacts import Store
     from tfctr.pipeline.runner import open_job
+    from tfctr.pipeline.work_folder import claim_work_folder
 
     workdir = folder or str(save_to.parent / ".tfctr" / save_to.name)
     alone = dataclasses.replace(settings, output=None, warm_start=None, forget_after=None, distribute=False)
-    with (store := Store(Path(workdir))).locked():
-        job = open_job(data, dataclasses.replace(alone, workdir=workdir), store)
+    with (store := Store(claim_work_folder(dataclasses.replace(alone, workdir=workdir)))).locked():
+        job = open_job(data, alone, store)
         from tfctr.pipeline import tuning
 
         results = tuning.tune(job, names, seconds, trials)
-    dataclasses.replace(settings, **results[0].options).save(save_to)
+    dataclasses.replace(settings, unset=(), **results[0].options).save(save_to)
     if json:
         print_json({"settings_file": save_to, "models": [dataclasses.asdict(result) for result in results]})
         return

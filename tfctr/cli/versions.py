@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tfctr.cli.options import Json
 from tfctr.errors import InputError
 
 
@@ -19,16 +20,23 @@ def versions(
         int | None,
         typer.Option(metavar="N", help="Delete all but the newest N versions and the labelled ones."),
     ] = None,
+    readmit: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Let training use a file that is set aside again."),
+    ] = None,
     deploy: Annotated[bool, typer.Option("--deploy", help="Write models.config and compose.yaml.")] = False,
+    json: Json = False,
 ) -> None:
-    """List a model's versions, roll back, label, prune, or write the files that deploy it."""
+    """Show a model's versions and lineage, roll back, label, prune, or write the files that deploy it."""
+    from tfctr.cli.lineage import print_lineage, readmit_files
     from tfctr.serving import deployment, folders
     from tfctr.serving import versions as store
-    from tfctr.serving.metadata import read_metadata
 
     folders.require_model_folder(model)
     store.check_keep(keep)
     labels = dict(map(_parse_label, label or []))
+    if readmit:
+        readmit_files(model, readmit)
     if rollback or rollback_to is not None:
         store.rollback(model, rollback_to)
     if deploy or labels:
@@ -36,15 +44,7 @@ def versions(
     if keep is not None:
         store.prune(model, keep)
 
-    named = deployment.read_labels(model)
-    print(f"{'version':<9}{'exported':<27}{'model':<12}{'tables':<9}labels")
-    for version in store.list_versions(model):
-        about = read_metadata(version)
-        names = ", ".join(name for name, number in named.items() if number == int(version.name))
-        tables = about["quantize"] or "float32"
-        print(
-            f"{version.name:<9}{about['exported']:<27}{about['model_class']:<11} {tables:<9}{names}".rstrip()
-        )
+    print_lineage(model, json)
 
 
 def _parse_label(text: str) -> tuple[str, int | None]:

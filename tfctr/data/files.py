@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
+from tfctr.data.own_files import without_own_files
 from tfctr.errors import InputError
 
 DATE_PARTS = ("year", "month", "day")
@@ -33,7 +34,7 @@ def find_files(source: str | os.PathLike[str]) -> list[Path]:
         files = [file for match in matches if not _is_marker(match) for file in _files_under(match)]
     else:
         raise InputError(f"{text}: no such file or folder.")
-    if not files:
+    if not (files := without_own_files(files, path)):
         raise InputError(f"{text}: no data files found.")
     return sorted(set(files), key=natural_order)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -109,12 +110,22 @@ class Rows(Opened):
         )
         return list(dict.fromkeys(unused))
 
-    def of_file(self, file: Path) -> Rows:
-        """One file's rows, which may be none. Opened alone, it would lack columns that only others hold."""
-        part = copy.copy(self)
-        part.name, part.files, part._needs_rows = str(file), [file], False
-        part._tables = [(table, found) for table, found in self._tables if table.path == file]
+    def of_files(self, files: Sequence[Path]) -> Rows | None:
+        """These files' rows, or None if all are empty. Opened alone, they could lack the others' columns."""
+        part, wanted = copy.copy(self), set(files)
+        part._tables = [(table, found) for table, found in self._tables if table.path in wanted]
+        if not part._tables:
+            return None
+        part.name, part.files = name_of([table for table, _ in part._tables]), list(files)
         return part
+
+    def has(self, column: str) -> bool:
+        """Whether any file or table has one of the schema's optional columns."""
+        return any(column in found for _, found in self._tables)
+
+    def files_with(self, column: str) -> list[Path]:
+        """The files that have one of the schema's optional columns."""
+        return [table.path for table, found in self._tables if table.path and column in found]
 
     def check_output(self, output: str | os.PathLike[str] | None) -> None:
         """Refuse to write a result over one of these files."""
@@ -122,6 +133,11 @@ class Rows(Opened):
             raise InputError(f"--output would overwrite the input, {output}.")
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
+        with contextlib.closing(self.with_tables()) as pairs:
+            yield from (batch for _, batch in pairs)
+
+    def with_tables(self) -> Generator[tuple[Table, pa.RecordBatch], None, None]:
+        """Each batch, after the file or the table in memory that it is from."""
         batches = self._batches()
         for _ in range(2):  # A few rows need no thread.
             if (batch := next(batches, None)) is None:
@@ -168,7 +184,7 @@ class Rows(Opened):
             f"{len(self.schema.columns):,}.\n{_WRONG_SCHEMA}"
         )
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
+    def _batches(self) -> Iterator[tuple[Table, pa.RecordBatch]]:
         tally = Tally(self._skip_bad_rows)
         current, converters, weighs = None, [], WEIGHT not in self.columns
         for table, found, raw in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
@@ -180,7 +196,7 @@ class Rows(Opened):
             if batch := convert_rows(raw, converters, tally):
                 tally.rows += len(batch)
                 weighs = weighs or bool(batch[WEIGHT].to_numpy().any())
-                yield batch
+                yield table, batch
         self.skipped = tally.skipped
         if not self._warned:
             self._warned = True

@@ -1,5 +1,6 @@
 """What all the models share: tables, bias, penalty, calibration and activation."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -20,6 +21,7 @@ class CTRModel(keras.Model):
         l2: Training adds `l2 * sum(table ** 2)` to the mean loss.
         linear_l2: The same for the first-order weights. By default it follows `l2`.
         activation: "sigmoid" gives probabilities, and None the raw score.
+        bounds: The lowest and the highest prediction, such as `(1, 5)` for ratings.
         seed: Makes the first weights and the dropout repeatable.
     """
 
@@ -32,6 +34,7 @@ class CTRModel(keras.Model):
         l2: float = 1e-5,
         linear_l2: float | None = None,
         activation: Any = "sigmoid",
+        bounds: Sequence[float] | None = None,
         seed: int | None = None,
         has_linear: bool = True,
         **kwargs: Any,
@@ -39,7 +42,7 @@ class CTRModel(keras.Model):
         super().__init__(**{**kwargs, "autocast": False})  # Values and scores stay float32.
         self.layout = FeatureLayout.of(layout)
         self.activation = keras.activations.get(activation)
-        self.seed, self.has_linear = seed, has_linear
+        self.bounds, self.seed, self.has_linear = bounds, seed, has_linear
         self._l2, self._linear_l2 = l2, linear_l2
         self.calibration = self._add_numbers("calibration", [1.0, 0.0], trainable=False)
         self.bias: Any = None
@@ -126,7 +129,8 @@ class CTRModel(keras.Model):
     def activate(self, score: Tensor) -> Tensor:
         """A score as a prediction. The activation is the last op, so that losses find the logit."""
         scale, shift = ops.unstack(self.calibration.value)
-        return self.activation(score * scale + shift)
+        prediction = self.activation(score * scale + shift)
+        return ops.clip(prediction, *self.bounds) if self.bounds else prediction
 
     def call(self, batch: Batch, training: bool | None = None, mask: Any = None) -> Tensor:
         return self.activate(self.score(Slots.of(self.layout, batch, mask)))
@@ -150,6 +154,7 @@ class CTRModel(keras.Model):
             "l2": self.l2,
             "linear_l2": self._own_linear_l2(self.l2),
             "activation": keras.activations.serialize(self.activation),
+            "bounds": self.bounds and list(self.bounds),
             "seed": self.seed,
             **{name: getattr(self, name) for name in self.options},
         }

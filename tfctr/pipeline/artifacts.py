@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import hashlib
-import importlib.metadata
 import json
 import shutil
 import time
@@ -24,14 +24,23 @@ from tfctr.errors import InputError
 from tfctr.terminal import logger
 from tfctr.whole_files import flush
 
-FORMAT_VERSION = 3  # Part of every key, so an artifact of another format is just made again.
 _SPARE = 1  # artifacts of each component that stay besides those in use
+_SIZES_FILE = "sizes.json"
+
+
+def digest_of(data: Any) -> str:
+    """A short name for some JSON data."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def key_of(inputs: Any) -> str:
-    """A short name for some JSON data, in this release."""
-    text = json.dumps([FORMAT_VERSION, importlib.metadata.version("tfctr"), inputs], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    """The same, for this very code: another release, or an edited checkout, may make something else of it."""
+    return digest_of([code_digest(), inputs])
+
+
+@functools.cache
+def code_digest(package: Path = Path(__file__).parents[1]) -> str:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(package.rglob("*.py")))).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,15 @@ class Artifact:
         """What the component returned."""
         return json.loads((self.path / "about.json").read_text(encoding="utf-8"))
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is there, and no file of it has been cut short or lost since."""
+        try:
+            sizes = json.loads((self.path / _SIZES_FILE).read_bytes())
+            return all((self.path / name).stat().st_size == size for name, size in sizes.items())
+        except (OSError, ValueError):
+            return False
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -57,7 +75,7 @@ class Timing:
 
 class Store:
     def __init__(self, workdir: Path) -> None:
-        self.folder = workdir / "artifacts"
+        self.work_folder, self.folder = workdir, workdir / "artifacts"
         self.timings: list[Timing] = []
         self._used: set[str] = set()
 
@@ -95,16 +113,19 @@ class Store:
         """
         path = self._path(component, inputs)
         self._used.add(path.name)
-        with self.timed(component, cached := path.exists()):
+        with self.timed(component, cached := Artifact(path).is_whole):
             if cached:
                 logger.info(f"{component}: unchanged, so reused.")
                 path.touch()
             else:
+                if path.exists():
+                    logger.info(f"{component}: its files in the work folder are damaged, so it runs again.")
+                    shutil.rmtree(path)
                 self._build(path, build, resumable)
         return Artifact(path)
 
     def has(self, component: str, inputs: Any) -> bool:
-        return self._path(component, inputs).exists()
+        return Artifact(self._path(component, inputs)).is_whole
 
     def _path(self, component: str, inputs: Any) -> Path:
         return self.folder / f"{component}-{key_of(inputs)}"
@@ -117,6 +138,9 @@ class Store:
         partial.mkdir(exist_ok=True)
         try:
             (partial / "about.json").write_text(json.dumps(build(partial)), encoding="utf-8")
+            files = (file for file in partial.rglob("*") if file.is_file() and file.name != _SIZES_FILE)
+            sizes = {str(file.relative_to(partial)): file.stat().st_size for file in files}
+            (partial / _SIZES_FILE).write_text(json.dumps(sizes), encoding="utf-8")
             flush(*partial.rglob("*"), partial)
         except BaseException as error:
             if not resumable:
@@ -128,17 +152,19 @@ class Store:
         partial.rename(path)
 
     def find(self, key: str) -> Artifact | None:
-        path = self.folder / Path(key).name
-        return Artifact(path) if key and path.is_dir() else None
+        artifact = Artifact(self.folder / Path(key).name)
+        return artifact if artifact.is_whole else None
 
     def clean(self, pinned: Sequence[str] = ()) -> None:
-        """Delete all but this run's artifacts, the `pinned` ones, and the latest other of each component."""
+        """Keep this run's artifacts, and one more of each component: a `pinned` one, or else the latest."""
         for component in {key.partition("-")[0] for key in self._used}:
             others = [
                 path
                 for path in self.folder.glob(f"{component}-*")
                 if path.name not in {*self._used, *pinned} and not path.suffix
             ]
-            for path in sorted(others, key=lambda path: path.stat().st_mtime, reverse=True)[_SPARE:]:
+            is_pinned = any(key.startswith(f"{component}-") and key not in self._used for key in pinned)
+            spare = _SPARE - is_pinned
+            for path in sorted(others, key=lambda path: path.stat().st_mtime, reverse=True)[spare:]:
                 # Renamed first, so that a run killed here leaves no half artifact under its key.
                 shutil.rmtree(path.rename(path.with_name(f"{component}-{uuid.uuid4().hex}.partial")))

@@ -3,78 +3,164 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 
-from tfctr.errors import GateError
-from tfctr.pipeline import scoring
+from tfctr.errors import GateError, InputError
+from tfctr.pipeline import scoring, set_aside
 from tfctr.pipeline.evaluator import evaluator
 from tfctr.pipeline.example_gen import Examples, example_gen
-from tfctr.pipeline.example_validator import example_validator
-from tfctr.pipeline.job import Job, Result
-from tfctr.pipeline.pusher import pusher
+from tfctr.pipeline.example_validator import DataCheck, describe_fault, example_validator
+from tfctr.pipeline.job import Job, NothingNewError, Result
+from tfctr.pipeline.pusher import pusher, run_key
+from tfctr.pipeline.refusal import refusal
 from tfctr.pipeline.report import Run, write_report
-from tfctr.pipeline.splitting import AllTooRecentError
+from tfctr.pipeline.sources import part_name
 from tfctr.pipeline.statistics_gen import statistics_gen
-from tfctr.pipeline.suspects import note_suspects, without_suspects
 from tfctr.pipeline.trainer import Trained, trainer
 from tfctr.pipeline.training import warm_start
 from tfctr.pipeline.transform import Transformed, transform
 from tfctr.preprocessing.extension import check_extensible
-from tfctr.preprocessing.statistics import Statistics
+from tfctr.serving.lineage import SetAside, options_of
+from tfctr.serving.restorer import check_whole
 from tfctr.terminal import logger
-
-
-def prepare(job: Job) -> tuple[Examples, Transformed, list[str]]:
-    """Everything before the Trainer, and the warnings about the data."""
-    store, schema, settings = job.store, job.schema, job.settings
-    examples = example_gen(job)
-    counted = statistics_gen(store, examples, schema, job.refits)
-    warnings = examples.about["warnings"]
-    if previous := job.published or job.start:
-        with store.timed("ExampleValidator"):
-            warnings = warnings + example_validator(Statistics(counted.path), schema, previous)
-    for warning in warnings:
-        logger.warning(warning)
-    return examples, transform(store, examples, counted, schema, settings, job.start), warnings
 
 
 def run_components(job: Job) -> Result:
     try:
-        if cleared := without_suspects(job):
-            return _train_and_publish(cleared)
-        assert job.start
-        logger.info("No other file is new, so nothing is published.")
-        return Result(job.start.version, job.schema, job.settings, is_new=False)
+        for model in job.earlier_models:
+            check_whole(model.version)
+        if job.start:
+            check_extensible(job.start.schema, job.schema)
+            job = dataclasses.replace(job, settings=warm_start.inherit(job.settings, job.start))
+        for attempt in _attempts(job):
+            try:
+                return _train_and_publish(_without_old_files(attempt))
+            except NothingNewError as error:
+                nothing_new = error
+        return _unchanged(attempt, nothing_new)
     finally:  # After a failure too, or a daily job that keeps failing would fill the disk.
-        job.store.clean(pinned=[model.training.get("artifact", "") for model in job.earlier_models])
+        pinned = [
+            model.training.get(name, "") for model in job.earlier_models for name in ("artifact", "examples")
+        ]
+        job.store.clean(pinned)
+
+
+def prepare(job: Job) -> tuple[Examples, DataCheck, Transformed, list[str]]:
+    """Everything before the Trainer, and the warnings about the data."""
+    examples = example_gen(job)
+    with job.store.timed("ExampleValidator"):
+        check = example_validator(job, examples)
+    found = [*job.files_set_aside, *examples.about["set_aside"]]
+    if reason := job.cluster.share(_reason_to_stop(job, examples, check, found)):
+        raise NothingNewError(reason, found)
+    warnings = [*job.warnings, *examples.about["warnings"], *check.warnings]
+    warnings += set_aside.describe_left_out(job.set_aside, found, job.settings.output or "")
+    for warning in warnings:
+        logger.warning(warning)
+    _require_two_labels(job, examples, check)
+    counted = statistics_gen(job.store, examples, job.schema, job.refits)
+    outdated = job.cluster.share(_outdated_parts(job, examples, check))
+    return examples, check, transform(job, examples, counted, outdated), warnings
+
+
+def _attempts(job: Job) -> Iterator[Job]:
+    """The run without what is set aside. Then, if that leaves nothing new, what the user must mean."""
+    source, force = job.sources["data"], job.settings.force
+    names = dict(zip(source.digests, map(part_name, source.rows.files), strict=True))
+    left_out = set_aside.left_out(job.lineage, names, force)
+    yield dataclasses.replace(job, set_aside=left_out)
+    if job.start and job.added_features:
+        yield dataclasses.replace(job, set_aside=left_out, trains_again=True)
+    elif again := set_aside.to_try_again(job.lineage, force):
+        yield dataclasses.replace(job, set_aside=[aside for aside in left_out if aside not in again])
+
+
+def _without_old_files(job: Job) -> Job:
+    """Files that are known by their bytes need not be read."""
+    source = job.sources["data"]
+    aside = {part.digest for one in job.set_aside for part in one.parts if not part.new} & {*source.digests}
+    old = {file["digest"] for file in job.start.trained_files} & {*source.digests} if job.start else set()
+    if job.trains_again:
+        old -= source.digests_with(job.added_features)
+    if old:
+        logger.info(f"Left out {len(old)} file(s) already trained on.")
+    if not (rest := source.without(aside | old)):
+        raise NothingNewError("No file is new", aside)
+    return dataclasses.replace(job, sources={**job.sources, "data": rest}, files_set_aside=sorted(aside))
+
+
+def _reason_to_stop(job: Job, examples: Examples, check: DataCheck, found: Sequence[str]) -> str | None:
+    """Whether the run would only make a model that the folder has, or has had."""
+    run = run_key(job, examples)
+    bad = [entry for entry in job.lineage.rolled_back if entry.run == run]
+    if bad and not job.settings.force and all(entry.run != run for entry in job.lineage.ancestry):
+        return f"The rows and options are those of version {bad[0].number}, which was rolled back"
+    if found and not check.rows and job.published and not job.added_features:
+        as_before = job.schema == job.published.schema and job.has_options(options_of(job.published.metadata))
+        if as_before or set_aside.to_try_again(job.lineage, job.settings.force):
+            return "No row is new"
+    return None
+
+
+def _unchanged(job: Job, error: NothingNewError) -> Result:
+    warnings = [
+        *job.warnings,
+        *set_aside.describe_left_out(job.set_aside, error.set_aside, job.settings.output or ""),
+    ]
+    for warning in warnings:
+        logger.warning(warning)
+    model = job.start or job.published
+    verdict = f"{error}, so nothing is published. {model.describe_age() if model else ''}"
+    logger.info(verdict)
+    return Result(
+        model.version if model else None,
+        job.schema,
+        job.settings,
+        warnings=warnings,
+        is_new=False,
+        verdict=verdict,
+    )
+
+
+def _require_two_labels(job: Job, examples: Examples, check: DataCheck) -> None:
+    lowest, highest = examples.about["labels"]
+    if lowest < highest or job.settings.item:
+        return
+    if check.faults and not job.settings.force:
+        raise refusal(job, list(map(describe_fault, check.faults)), check.faults)
+    weighed = " with a weight above 0" if job.schema.weight else ""
+    raise InputError(
+        f'{job.sources["data"].rows.name}, column "{job.schema.label}": every training row{weighed} has the '
+        f"label {lowest:g}. With one class only there is nothing to learn."
+    )
+
+
+def _outdated_parts(job: Job, examples: Examples, check: DataCheck) -> list[str]:
+    """The digests of the parts from before a change in the click rate that a forced run accepted."""
+    present = [part.digest for part in examples.parts]
+    if job.settings.force and any("level" in fault.signs for fault in check.faults):
+        return [digest for digest in present if all(digest != part.digest for part in check.parts)]
+    earlier = job.published.data.get("outdated", []) if job.published else []
+    return [digest for digest in present if digest in earlier]
 
 
 def _train_and_publish(job: Job) -> Result:
-    settings = job.settings
-    if job.start:
-        check_extensible(job.start.schema, job.schema)
-        settings = warm_start.inherit(settings, job.start)
-    try:
-        examples, data, warnings = prepare(job)
-    except AllTooRecentError:
-        if not job.start:
-            raise
-        logger.info("Every row that is not yet learnt is too recent for its label, so nothing is published.")
-        return Result(job.start.version, job.schema, settings, is_new=False)
-    trained = trainer(job.store, data, settings, job.start, job.refits, job.cluster)
+    examples, check, data, warnings = prepare(job)
+    trained = trainer(job.store, data, job.settings, job.start, job.refits, job.cluster)
     try:
         if trained is None:
-            return Result(None, job.schema, settings)
-        return _judge_and_publish(job, examples, data, trained, warnings)
+            return Result(None, job.schema, job.settings)
+        return _judge_and_publish(job, examples, check, data, trained, warnings)
     finally:
         job.cluster.share(None)  # A worker that left early would take the chief down with it.
 
 
 def _judge_and_publish(
-    job: Job, examples: Examples, data: Transformed, trained: Trained, warnings: list[str]
+    job: Job, examples: Examples, check: DataCheck, data: Transformed, trained: Trained, warnings: list[str]
 ) -> Result:
     store, settings = job.store, job.settings
     with store.timed("Evaluator"):
-        evaluation = evaluator(job, examples, data, trained)
+        evaluation = evaluator(job, examples, check, data, trained)
         scores = {name: scoring.measure(job.schema.task, rows) for name, rows in evaluation.scored.items()}
     forced = [f"Forced past the gate. {reason}" for reason in evaluation.refusals if settings.force]
     for warning in evaluation.warnings + forced:
@@ -84,16 +170,22 @@ def _judge_and_publish(
     if settings.force or not refusals:
         try:
             with store.timed("Pusher"):
-                version = pusher(job, examples, data, trained, scores, evaluation.skill)
-        except GateError as error:  # The export did not load or agree, which no --force overrides.
+                version = pusher(job, examples, check, data, trained, scores, evaluation)
+        except GateError as error:  # No --force overrides a failed export, or a rollback made meanwhile.
             refusals = [*refusals, str(error)]
     warnings += evaluation.warnings
     report = write_report(Run(job, examples, data, trained, evaluation, warnings, refusals, version, scores))
     if version is None:
-        if evaluation.lost_its_skill:
-            note_suspects(job, examples)
-        advice = " Pass --force to publish it anyway." if refusals == evaluation.refusals else ""
-        details = f"\nreport: {report}" if report else ""
-        raise GateError(f"The model was not published. {' '.join(refusals)}{advice}{details}")
+        faults: list[SetAside] = [] if settings.force else check.faults
+        raise refusal(job, refusals, faults, can_force=refusals == evaluation.refusals, report=report)
     chosen = dataclasses.replace(settings, **trained.about["settings"])
-    return Result(version, job.schema, chosen, scores, warnings + forced, store.timings, report)
+    return Result(
+        version,
+        job.schema,
+        chosen,
+        scores,
+        warnings + forced,
+        store.timings,
+        report,
+        verdict=evaluation.verdict,
+    )

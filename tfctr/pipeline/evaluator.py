@@ -1,28 +1,34 @@
-"""Evaluator: score the candidate on rows that it has not learnt, and judge it against the published model."""
+"""Evaluator: score the candidate on rows that it has not seen, and judge it against the published model."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 
 from tfctr.chunks import Chunk
 from tfctr.pipeline import gate, scoring
+from tfctr.pipeline.evidence import Signal
 from tfctr.pipeline.example_gen import Examples, positive_rows
+from tfctr.pipeline.example_validator import DataCheck, describe_fault
 from tfctr.pipeline.job import Job
-from tfctr.pipeline.negatives import OWN_ITEM, Catalogue, has_items
+from tfctr.pipeline.negatives import OWN_ITEM, Catalogue
 from tfctr.pipeline.published import Published
+from tfctr.pipeline.row_keys import GATE
 from tfctr.pipeline.sampling import weigh_negatives
-from tfctr.pipeline.splitting import FEWEST_TO_GATE, GATE
+from tfctr.pipeline.splitting import FEWEST_TO_GATE
 from tfctr.pipeline.trainer import Trained
 from tfctr.pipeline.transform import Transformed
 from tfctr.preprocessing.datasets import encode_chunk
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.serving.predictor import load
 from tfctr.serving.scorer import Scorer
 
 HELD_OUT = "held out"
+# Of the loss. On the validation rows, a candidate is scored before it has trained on all of its rows.
+_HANDICAP = 0.03
 
 
 @dataclass
@@ -31,12 +37,22 @@ class Evaluation:
     gate_rows: str | None = None  # which of those the gate judged by
     published: Chunk | None = None  # the published model on the gate's rows
     skill: gate.Skill | None = None
-    lost_its_skill: bool = False
+    signal: Signal | None = None  # what the next run's data is expected to show
     refusals: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)  # what speaks for the candidate
+    doubts: list[str] = field(default_factory=list)  # what the gate has too few rows to tell
+
+    @property
+    def verdict(self) -> str:
+        if self.refusals:
+            return f"forced. {' '.join(self.refusals)}"
+        return " ".join(["cannot tell." if self.doubts else "passed.", *self.doubts, *self.findings])
 
 
-def evaluator(job: Job, examples: Examples, data: Transformed, trained: Trained) -> Evaluation:
+def evaluator(
+    job: Job, examples: Examples, check: DataCheck, data: Transformed, trained: Trained
+) -> Evaluation:
     published, test_is_unseen = job.published, _test_is_unseen(job)
     task, predict = data.encoder.schema.task, Scorer(trained.model, data.encoder)
     has_test = examples.rows["test"] > 0
@@ -44,24 +60,62 @@ def evaluator(job: Job, examples: Examples, data: Transformed, trained: Trained)
     result = Evaluation({} if trained.validation is None else {"validation": trained.validation}, gate_rows)
     for name in (HELD_OUT, "test"):
         if name == gate_rows or (name == "test" and has_test):
-            rows = _encoded_rows(examples, data, name, data.encoder, data.catalogue)
+            rows = _encoded(_raw_rows(examples, name), name, data, data.encoder, data.catalogue)
             result.scored[name] = scoring.score(predict, rows)
     if has_test and not test_is_unseen:
         result.warnings.append(
             "The test file was trained or validated on, so its scores flatter and the gate ignores it."
         )
 
-    unseen = [scored for name, scored in result.scored.items() if name in ("validation", gate_rows)]
-    if unseen:
-        result.skill = gate.Skill.of(task, max(unseen, key=lambda scored: len(scored["labels"])))
-    calibration = gate.miscalibrated(result.scored[gate_rows]) if gate_rows and task == "binary" else None
-    if published is None:
-        result.warnings += filter(
-            None, [calibration, result.skill and gate.no_better_than_a_constant(result.skill)]
+    if unseen := [scored for name, scored in result.scored.items() if name in ("validation", gate_rows)]:
+        most = max(unseen, key=lambda scored: len(scored["labels"]))
+        result.skill, result.signal = (
+            gate.Skill.of(task, most),
+            Signal.of(task, most)._replace(on_new_rows=False),
         )
+    if check.signal and check.signal.is_real:
+        result.signal = check.signal
+    result.refusals += map(describe_fault, check.faults)
+    if published is None:
+        _judge_first(result)
     else:
-        result.refusals += filter(None, [*_compare(result, examples, data, published), calibration])
+        _judge_data(result, check, published)
+        result.refusals += filter(None, _compare(result, job, examples, check, data, trained))
+    # Held-out rows come from the whole log, so they cannot judge a rate that was fitted to its end.
+    if (
+        task == "binary"
+        and gate_rows
+        and not (gate_rows == HELD_OUT and trained.about["follows_recent_rows"])
+    ):
+        result.refusals += filter(None, [gate.miscalibrated(result.scored[gate_rows])])
+    if published:
+        result.warnings += result.doubts
     return result
+
+
+def _judge_first(result: Evaluation) -> None:
+    if (skill := result.skill) is None:
+        result.doubts.append("There are too few rows to keep any back, so the model is unmeasured.")
+    elif skill.high < 0:
+        result.refusals.append(f"It is worse than a constant: its loss is {-skill.value:.1%} higher.")
+    elif skill.low > 0:
+        result.findings.append(f"As a first version, it has a loss {skill.value:.1%} below a constant's.")
+    else:
+        saved = f"it saves {skill.value:.1%} of a constant's loss"
+        result.doubts.append(f"The model is not measurably better than a constant: {saved}.")
+        result.warnings += result.doubts
+
+
+def _judge_data(result: Evaluation, check: DataCheck, published: Published) -> None:
+    if check.checked and check.unsure:
+        result.doubts.append(
+            f"The gate cannot tell whether the labels of the {check.rows:,} new rows are sound: the rows are "
+            f"too few for how well version {published.version.name} predicts."
+        )
+    elif check.checked:
+        result.findings.append(
+            f"The {check.rows:,} new rows are as version {published.version.name} expects."
+        )
 
 
 def _has_held_out(examples: Examples, task: str) -> bool:
@@ -75,40 +129,87 @@ def _test_is_unseen(job: Job) -> bool:
     if (test := job.sources.get("test")) is None:
         return True
     others = [source for name, source in job.sources.items() if name != "test"]
-    learnt = {d for model in job.earlier_models for d in (*model.learnt_digests, *model.unfinished_files)}
-    learnt.update(*(source.digests for source in others))
+    trained = {part.digest for model in job.earlier_models for part in model.parts}
+    trained.update(*(source.digests for source in others))
     same_object = any(test.rows.source is other.rows.source for other in others)  # in memory, so no digest
-    return learnt.isdisjoint(test.digests) and not same_object
+    return trained.isdisjoint(test.digests) and not same_object
 
 
 def _compare(
-    result: Evaluation, examples: Examples, data: Transformed, published: Published
+    result: Evaluation, job: Job, examples: Examples, check: DataCheck, data: Transformed, trained: Trained
 ) -> Iterator[str | None]:
-    schema = data.encoder.schema
+    schema, published = data.encoder.schema, job.published
+    assert published
     if change := gate.changed_inputs(schema, published.schema):
         yield change
         return
-    if bool(data.catalogue) != has_items(published.assets):
+    if bool(data.catalogue) != published.has_items:
         yield "Only one of it and the published model ranks with --item, so they cannot be compared."
         return
-    if result.skill and (old_skill := published.training.get("skill", gate.ASSUMED_SKILL)) > 0:
-        reason = gate.lost_its_skill(result.skill, old_skill)
-        result.lost_its_skill = reason is not None
-        yield reason
-    if result.gate_rows is None:
-        too_few = "There are too few rows to compare with the published model"
-        rows, before = examples.rows["train"] + examples.rows["validation"], published.rows_learnt
-        if before > max(FEWEST_TO_GATE, 2 * rows):  # A log that was cut short must not slip past the gate.
-            yield f"{too_few}: {rows:,}, where it learnt from {before:,}. Check the log, or pass --test."
-        else:
-            result.warnings.append(f"{too_few}. Pass --test.")
+    if result.skill and not check.faults and (old := published.training.get("skill", gate.ASSUMED_SKILL)) > 0:
+        yield gate.lost_its_skill(result.skill, old)
+
+    rows, before = examples.rows["train"] + examples.rows["validation"], published.rows_trained
+    if result.gate_rows is None and not job.start and before > max(FEWEST_TO_GATE, 2 * rows):
+        yield (  # A log that was cut short must not slip past the gate.
+            f"There are too few rows to compare with the published model: {rows:,}, where it trained on "
+            f"{before:,}. Check the log, or pass --test."
+        )
+    comparisons = list(_comparisons(result, job, examples, check, data, trained))
+    name = f"version {published.version.name}"
+    if check.faults:  # Broken rows cannot say which model is better.
         return
-    old = load(published.version)
+    if worse := [comparison for comparison in comparisons if comparison.is_worse]:
+        yield f"It is worse than the published model, beyond noise: {worse[0]}."
+    elif clear := [comparison for comparison in comparisons if comparison.is_clear]:
+        result.findings.append(f"It is no worse than {name}: {clear[0]}.")
+    else:
+        figures = f": {comparisons[-1]}" if comparisons else ""
+        result.doubts.append(
+            f"There are too few rows to compare with {name}, so the gate cannot tell which is better"
+            f"{figures}. For more, pass --test."
+        )
+
+
+def _comparisons(
+    result: Evaluation, job: Job, examples: Examples, check: DataCheck, data: Transformed, trained: Trained
+) -> Iterator[gate.Comparison]:
+    """The two models on the gate's rows, and on the validation rows if neither has trained on those."""
+    published, name, places = job.published, result.gate_rows, trained.validation_places
+    assert published
+    compare = functools.partial(gate.Comparison.of, job.schema.task, sampled=bool(data.catalogue))
+    all_new = check.all_new and (published.knows_its_rows or _has_new_names(examples, published))
+    # The first release trained on the copies of a held-out row, and on all of a row's counted events.
+    may_have_seen = examples.about["has_copies"] and not (all_new or published.knows_its_rows)
+    new, old = [], []
+    if name == "test" or (name and not may_have_seen):
+        result.published = _published_on(_raw_rows(examples, name), name, published, data)
+        new, old = [result.scored[name]], [result.published]
+    if name != "test" and all_new and places is not None:
+        own = result.scored["validation"]
+        scored = _published_on(_rows_at(examples, places), HELD_OUT, published, data)
+        other = {**own, "predictions": scored["predictions"]}
+        if job.start and job.start.key == published.key:  # The candidate has seen all that the other has.
+            new, old = [gate.pooled([*new, own])], [gate.pooled([*old, other])]
+        else:
+            yield compare(own, other, _HANDICAP)
+    yield from map(compare, new, old)
+
+
+def _published_on(
+    batches: Iterable[pa.RecordBatch], name: str, published: Published, data: Transformed
+) -> Chunk:
+    encoder = published.predictor.encoder
     # The candidate's items, so that both rank each positive among the very same negatives.
-    catalogue = Catalogue.load(data.artifact.path, old.encoder)
-    chunks = _encoded_rows(examples, data, result.gate_rows, old.encoder, catalogue)
-    result.published = scoring.score(old.score, chunks)
-    yield gate.worse(schema.task, result.scored[result.gate_rows], result.published)
+    catalogue = Catalogue.load(data.artifact.path, encoder)
+    return scoring.score(published.predict, _encoded(batches, name, data, encoder, catalogue))
+
+
+def _has_new_names(examples: Examples, published: Published) -> bool:
+    """For a model that recorded no rows: whether no part can be one of its files, grown since."""
+    known = {file["name"] for file in published.trained_files}
+    renamed = any(part.name in known for part in examples.parts)
+    return bool(known) and not renamed and not published.unfinished_files
 
 
 def _raw_rows(examples: Examples, name: str) -> Iterator[pa.RecordBatch]:
@@ -117,8 +218,20 @@ def _raw_rows(examples: Examples, name: str) -> Iterator[pa.RecordBatch]:
     return (batch.filter(splits == GATE) for batch, splits in examples.split_batches() if GATE in splits)
 
 
-def _encoded_rows(
-    examples: Examples, data: Transformed, name: str, encoder: FeatureEncoder, catalogue: Catalogue | None
+def _rows_at(examples: Examples, places: np.ndarray) -> Iterator[pa.RecordBatch]:
+    start = 0
+    for batch, _ in examples.split_batches():
+        if len(own := places[slice(*np.searchsorted(places, [start, start + len(batch)]))]):
+            yield batch.take(own - start)
+        start += len(batch)
+
+
+def _encoded(
+    batches: Iterable[pa.RecordBatch],
+    name: str,
+    data: Transformed,
+    encoder: FeatureEncoder,
+    catalogue: Catalogue | None,
 ) -> Iterator[Chunk]:
     """Held-out rows are a part of DATA, so they are as down-sampled as it is. A test file is not."""
 
@@ -129,5 +242,6 @@ def _encoded_rows(
         return chunk
 
     weight = 1 / data.about["file_rate"] if name == HELD_OUT else 1
-    chunks = scoring.with_negatives(map(encode, _raw_rows(examples, name)), catalogue)
-    return (weigh_negatives(chunk, weight) for chunk in chunks)
+    return (
+        weigh_negatives(chunk, weight) for chunk in scoring.with_negatives(map(encode, batches), catalogue)
+    )

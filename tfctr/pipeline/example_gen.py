@@ -1,7 +1,9 @@
-"""ExampleGen: parse the log once, and split it."""
+"""ExampleGen: parse the log once, decide which rows to use, and split them."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,19 +12,39 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfctr.data import LABEL, TIME
-from tfctr.data.table import decoded
+from tfctr.data import LABEL, TIME, WEIGHT
+from tfctr.data.table import BATCH_ROWS, decoded
 from tfctr.data.values.times import like_serial_dates
 from tfctr.errors import InputError
+from tfctr.pipeline import repeats
 from tfctr.pipeline.artifacts import Artifact
 from tfctr.pipeline.job import Job
-from tfctr.pipeline.splitting import GATE, KEYS, TOO_RECENT, TRAIN, VALIDATION, Splitter
-from tfctr.pipeline.unfinished import Remainder
+from tfctr.pipeline.recognition import KEYS_FILE
+from tfctr.pipeline.row_keys import (
+    BAD,
+    COPY,
+    GATE,
+    KEYS,
+    SEEN,
+    SET_ASIDE,
+    TOO_RECENT,
+    TRAIN,
+    VALIDATION,
+    RowKeys,
+    keys_of,
+    read_batches,
+    row_hashes,
+)
+from tfctr.pipeline.selection import select_rows, unfinished_parts
+from tfctr.pipeline.sources import part_name
+from tfctr.pipeline.splitting import Splitter
 from tfctr.preprocessing.leakage import leaks
 from tfctr.schema import Schema
+from tfctr.serving.lineage import Part
 from tfctr.terminal import logger, progress
 
 _LEAK_SAMPLE = 10_000
+_COUNTED = "counted"  # the folder for the rows that a log of counts stands for
 
 
 class Examples:
@@ -31,84 +53,204 @@ class Examples:
     def __init__(self, artifact: Artifact) -> None:
         self.artifact, self.about = artifact, artifact.about
         self.rows: dict[str, int] = self.about["rows"]
+        self.parts = [Part(**part) for part in self.about["parts"]]
+        self._split_name = f"{_COUNTED}/data" if self.about["counts"] else "data"
+
+    @property
+    def keys(self) -> RowKeys:
+        """Those of the rows of `split_batches`."""
+        return RowKeys((self.artifact.path / self._split_name).with_name(KEYS_FILE))
 
     def split_batches(self) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
-        with (self.artifact.path / "splits").open("rb") as splits:
-            for batch in self.batches("data"):
-                yield batch, np.frombuffer(splits.read(len(batch)), np.uint8)
+        return with_splits(self.batches(self._split_name), self.keys)
 
     def batches(self, name: str) -> Iterator[pa.RecordBatch]:
-        """The rows of "data", or of the "validation" or "test" file."""
-        return _read(self.artifact.path / f"{name}.arrow")
+        """The rows of "data" as they were logged, or of the "validation" or "test" file."""
+        return read_batches(self.artifact.path / f"{name}.arrow")
 
     def has_file(self, name: str) -> bool:
         return (self.artifact.path / f"{name}.arrow").exists()
 
 
+def with_splits(
+    batches: Iterable[pa.RecordBatch], keys: RowKeys
+) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+    start = 0
+    for batch in batches:
+        yield batch, np.array(keys.splits[start : (start := start + len(batch))])
+
+
 def example_gen(job: Job) -> Examples:
-    settings, remainder = job.settings, Remainder.of(job)
+    settings = job.settings
     splitter = Splitter(job.schema, settings.seed, by_group=bool(job.schema.group) and not settings.item)
     inputs = {
         "sources": {name: source.key for name, source in job.sources.items()},
         "schema": job.schema.get_config(),
         "options": [settings.seed, splitter.by_group, settings.label_delay, settings.skip_bad_rows],
         "forgets": bool(settings.forget_after),
-        "remainder": remainder and [remainder.learnt_until, job.refits],
+        "refits": job.refits,
+        "start": job.start and [job.start.key, job.trains_again],
+        "set aside": [part.digest for aside in job.set_aside for part in aside.parts],
     }
-    examples = Examples(job.store.get("ExampleGen", inputs, lambda f: _build(f, job, splitter, remainder)))
+    examples = Examples(job.store.get("ExampleGen", inputs, lambda folder: _build(folder, job, splitter)))
     counts = ", ".join(f"{rows:,} {name}" for name, rows in examples.rows.items() if rows)
     logger.info(f"Rows: {counts}.")
     return examples
 
 
-def _build(folder: Path, job: Job, splitter: Splitter, remainder: Remainder | None) -> dict[str, Any]:
-    log, keys_file = remainder or job.sources["data"].rows, folder / "keys.arrow"
+def _build(folder: Path, job: Job, splitter: Splitter) -> dict[str, Any]:
     others = {name: source.rows for name, source in job.sources.items() if name != "data"}
     # The small files go first, so that a fault in one shows before the long read.
     files = {name: _write(folder / f"{name}.arrow", rows) for name, rows in others.items()}
     if job.schema.task == "ranking":
         for name, file_rows in others.items():
-            if not any(len(positive_rows(batch)) for batch in _read(folder / f"{name}.arrow")):
+            if not any(len(positive_rows(batch)) for batch in read_batches(folder / f"{name}.arrow")):
                 raise InputError(f"{file_rows.name} has no label above 0, so there are no positives to rank.")
-    total = _write(folder / "data.arrow", _noting_keys(log, splitter, keys_file))
+    logged, parts = _read_log(folder, job)
+    for source in job.sources.values():
+        source.check_unchanged()
     if job.settings.label_delay or job.settings.forget_after:
-        _require_seconds(next(_read(folder / "data.arrow")), job.schema)
-    plan = splitter.plan(keys_file, "validation" not in files, job.settings.label_delay)
-    keys_file.unlink()
+        _require_seconds(next(read_batches(folder / "data.arrow")), job.schema)
 
-    counts, lowest, highest, sample = np.zeros(4, int), np.inf, -np.inf, []
-    with (folder / "splits").open("wb") as file:
-        for batch in _read(folder / "data.arrow"):
-            splits = splitter.assign(batch, int(counts.sum()), plan)
-            file.write(splits.data)
-            counts += np.bincount(splits, minlength=4)
-            if LABEL in batch.schema.names:
-                labels = batch[LABEL].to_numpy()[splits == TRAIN]
-                lowest, highest = labels.min(initial=lowest), labels.max(initial=highest)
-            sample.append(decoded(batch.take(np.arange(0, len(batch), total // _LEAK_SAMPLE + 1))))
-    if not counts[TRAIN]:
-        raise InputError(f"{log.name} has too few groups: none is left to train on. Leave --group out.")
-    if lowest == highest and not job.settings.item:
-        raise InputError(
-            f'{log.name}, column "{job.schema.label}": every training row has the label {lowest:g}. '
-            "With one class only there is nothing to learn."
+    selected = select_rows(logged, parts, job)
+    keys, repeated, counts = logged, None, None
+    if job.schema.weight and job.schema.task != "ranking" and not splitter.by_group:
+        counts = repeats.events_a_piece(logged)
+    if counts:
+        keys = _spread_counts(folder, logged, counts)
+    elif not splitter.gate_by_group and (times := (repeated := repeats.Repeats.of(keys)).times_logged) > 1:
+        repeats.drop_copies(keys, times)
+        selected.warnings.append(
+            f"Rows are logged {times} times over: those with the same features nearly always have the same "
+            "label. The copies are left out."
         )
+    cut = splitter.split(keys, repeated, validate="validation" not in files and not job.trains_again)
+
+    used, left_out = _count(keys), _count(logged)
+    if not used[TRAIN]:
+        name = job.sources["data"].rows.name
+        raise InputError(f"{name} has too few groups: none is left to train on. Leave --group out.")
     rows = {
-        "train": counts[TRAIN],
-        "validation": files.get("validation", counts[VALIDATION]),
-        "held out": counts[GATE],
+        "train": used[TRAIN],
+        "validation": files.get("validation", used[VALIDATION]),
+        "held out": used[GATE],
         "test": files.get("test", 0),
-        "too recent for their label": counts[TOO_RECENT],
-        "skipped as bad": log.skipped + sum(other.skipped for other in others.values()),
+        "trained on before": left_out[SEEN],
+        "copies": left_out[COPY],
+        "too recent for their label": left_out[TOO_RECENT],
+        "set aside": left_out[SET_ASIDE],
+        "skipped as bad": left_out[BAD] + sum(source.rows.skipped for source in job.sources.values()),
     }
-    learnt_until = plan.above if plan.by_time and not job.refits else plan.newest
+    trained_until = cut.above if cut.by_time and not job.refits else selected.newest
     return {
         "rows": {name: int(count) for name, count in rows.items()},
-        "unfinished": remainder.unfinished(learnt_until) if remainder else {},
-        "unused": remainder.all_after(plan.newest) if remainder else [],
-        "validation_by": "file" if "validation" in files else "time" if plan.by_time else "random",
-        "warnings": leaks(pa.Table.from_batches(sample), job.schema),
+        "parts": list(map(dataclasses.asdict, parts)),
+        "unfinished": unfinished_parts(logged, parts, trained_until, job),
+        "trained_until": float(trained_until),
+        "set_aside": [part.digest for part in selected.set_aside],
+        "counts": bool(counts),
+        "has_copies": bool(counts or (repeated and repeated.are_copies)),
+        "latest_time": selected.latest,
+        "labels": _label_range(keys),
+        "label_mean": _label_mean(keys),
+        "validation_by": "file" if "validation" in files else "time" if cut.by_time else "random",
+        "warnings": selected.warnings + leaks(_sample(keys, _LEAK_SAMPLE), job.schema),
     }
+
+
+def _read_log(folder: Path, job: Job) -> tuple[RowKeys, list[Part]]:
+    source, rows = job.sources["data"], 0
+    parts: list[Part] = []
+    digests = dict(zip(source.rows.files, source.digests, strict=True))
+    with _writing_rows(folder) as write, progress("Reading") as advance:
+        for table, batches in itertools.groupby(source.rows.with_tables(), lambda pair: pair[0]):
+            first, fingerprint = rows, 0
+            for _, batch in batches:
+                write(batch, keys := keys_of(batch, job.schema, rows, len(parts)))
+                hashes = row_hashes(keys["identity"].to_numpy(), keys["label"].to_numpy())
+                rows, fingerprint = rows + len(batch), (fingerprint + int(hashes.sum())) % 2**64
+                advance(len(batch))
+            name, digest = (part_name(table.path), digests[table.path]) if table.path else (table.name, "")
+            parts.append(Part(name, digest or f"{fingerprint:016x}", rows - first, fingerprint))
+    return RowKeys(folder / KEYS_FILE), parts
+
+
+def _spread_counts(folder: Path, logged: RowKeys, events: float) -> RowKeys:
+    """Write each row once for each of the events that its weight counts, or for so many of them."""
+    logger.info("The weights count events, so each row is divided among the splits as its events would be.")
+    (folder / _COUNTED).mkdir()
+    pairs = zip(
+        with_splits(read_batches(folder / "data.arrow"), logged), read_batches(logged.file), strict=True
+    )
+    with _writing_rows(folder / _COUNTED) as write:
+        done = 0
+        for (batch, splits), keys in pairs:
+            weights = batch[WEIGHT].to_numpy()
+            pieces = np.ceil(weights / events).astype(np.int64) * (splits == TRAIN)
+            every = np.repeat(np.arange(len(batch)), pieces)
+            for rows in np.split(every, range(BATCH_ROWS, len(every), BATCH_ROWS)):
+                shares, numbers = (
+                    (weights[rows] / pieces[rows]).astype(np.float32),
+                    done + np.arange(len(rows)),
+                )
+                write(_with(batch.take(rows), {WEIGHT: shares}), _with(keys.take(rows), {"row": numbers}))
+                done += len(rows)
+    return RowKeys(folder / _COUNTED / KEYS_FILE)
+
+
+def _with(batch: pa.RecordBatch, columns: dict[str, np.ndarray]) -> pa.RecordBatch:
+    return pa.record_batch(
+        [columns.get(name, batch[name]) for name in batch.schema.names], schema=batch.schema
+    )
+
+
+@contextlib.contextmanager
+def _writing_rows(folder: Path) -> Iterator[Any]:
+    """A function that appends a batch and its keys. Every row's split starts as TRAIN."""
+    with contextlib.ExitStack() as stack:
+        keys_file = stack.enter_context(pa.ipc.new_stream(str(folder / KEYS_FILE), KEYS))
+        splits, data = stack.enter_context((folder / KEYS_FILE).with_suffix(".splits").open("wb")), None
+
+        def write(batch: pa.RecordBatch, keys: pa.RecordBatch) -> None:
+            nonlocal data
+            data = data or stack.enter_context(pa.ipc.new_stream(str(folder / "data.arrow"), batch.schema))
+            data.write_batch(batch)
+            keys_file.write_batch(keys)
+            splits.write(bytes([TRAIN]) * len(batch))
+
+        yield write
+
+
+def _count(keys: RowKeys) -> np.ndarray:
+    """The rows of each split."""
+    starts = range(0, len(keys.splits), BATCH_ROWS)
+    return sum(
+        (np.bincount(keys.splits[i : i + BATCH_ROWS], minlength=BAD + 1) for i in starts), np.zeros(1, int)
+    )
+
+
+def _label_range(keys: RowKeys) -> list[float]:
+    """The lowest and the highest label of the training rows that have any weight."""
+    lowest, highest = np.inf, -np.inf
+    for batch in keys.batches(TRAIN):
+        labels = batch["label"][batch["weight"] > 0]
+        lowest, highest = labels.min(initial=lowest), labels.max(initial=highest)
+    return [float(lowest), float(highest)]
+
+
+def _label_mean(keys: RowKeys) -> float:
+    """Of all rows but the gate's."""
+    sums = np.zeros(2)
+    for batch in keys.batches(VALIDATION):
+        sums += batch["weight"].astype(np.float64) @ batch["label"], batch["weight"].sum(dtype=np.float64)
+    return float(sums[0] / (sums[1] or 1))
+
+
+def _sample(keys: RowKeys, size: int) -> pa.Table:
+    step, parts = np.count_nonzero(keys.splits <= GATE) // size + 1, []
+    for batch, splits in with_splits(read_batches(keys.file.with_name("data.arrow")), keys):
+        parts.append(decoded(batch.take(np.flatnonzero(splits <= GATE)[::step])))
+    return pa.Table.from_batches(parts)
 
 
 def _require_seconds(batch: pa.RecordBatch, schema: Schema) -> None:
@@ -118,17 +260,6 @@ def _require_seconds(batch: pa.RecordBatch, schema: Schema) -> None:
             f'The column "{schema.time}" is ambiguous: it may hold a spreadsheet\'s serial numbers for '
             "dates, or seconds. Write it as 2024-01-31 09:30:00, or as Unix time."
         )
-
-
-def _noting_keys(log: Iterable[pa.RecordBatch], splitter: Splitter, path: Path) -> Iterator[pa.RecordBatch]:
-    """The log's batches. On the way, what decides each row's split is written to `path`."""
-    with pa.ipc.new_stream(str(path), KEYS) as keys, progress("Reading") as advance:
-        rows = 0
-        for batch in log:
-            keys.write_batch(splitter.keys(batch, rows))
-            rows += len(batch)
-            advance(len(batch))
-            yield batch
 
 
 def positive_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -143,8 +274,3 @@ def _write(path: Path, batches: Iterable[pa.RecordBatch]) -> int:
             writer.write_batch(batch)
             rows += len(batch)
     return rows
-
-
-def _read(path: Path) -> Iterator[pa.RecordBatch]:
-    with pa.OSFile(str(path)) as file:
-        yield from pa.ipc.open_stream(file)

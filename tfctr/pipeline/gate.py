@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tfctr import metrics
-from tfctr.chunks import Chunk
+from tfctr.chunks import Chunk, concatenate
 from tfctr.pipeline.bootstrap import resampled_means
 from tfctr.pipeline.scoring import TOP_K
+from tfctr.pipeline.training.calibration import logit, shift_for_rate, sigmoid
 from tfctr.schema import Schema
 
 CONFIDENCE = 0.99
 TOLERANCE = 0.001  # of the loss: on many rows, even another seed differs measurably
+_MUCH_WORSE = 0.03  # of the loss. Where the rows cannot rule that out, the gate cannot tell.
+_FEWEST_ROWS = 20
 CALIBRATION = 0.9, 1.1
 ASSUMED_SKILL = 0.02  # of a model that was exported by hand
 _LOSSES = {"binary": "log loss", "regression": "squared error", "ranking": "1 − NDCG@10"}
@@ -44,16 +48,59 @@ def changed_inputs(new: Schema, old: Schema) -> str | None:
     return None
 
 
-def worse(task: str, candidate: Chunk, published: Chunk) -> str | None:
-    measure = functools.partial(loss, task)
-    differences = resampled_means(candidate, measure) - resampled_means(published, measure)
-    new, old = measure(candidate), measure(published)
-    if np.quantile(differences, 1 - CONFIDENCE) > TOLERANCE * old:
-        return (
-            f"It is worse than the published model, beyond noise: {_LOSSES[task]} {new:.4g} against "
-            f"{old:.4g} on the same {len(candidate['labels']):,} rows."
+class Comparison(NamedTuple):
+    """The candidate's loss and the published model's, on the same rows."""
+
+    name: str
+    new: float
+    old: float
+    rows: int
+    is_worse: bool
+    is_clear: bool  # The rows are enough to show that the candidate is not much worse.
+
+    @classmethod
+    def of(
+        cls,
+        task: str,
+        candidate: Chunk,
+        published: Chunk,
+        tolerance: float = TOLERANCE,
+        sampled: bool = False,
+    ) -> Comparison:
+        measure = functools.partial(loss, task)
+        candidate, published = (_at_true_rate(task, scored) for scored in (candidate, published))
+        differences = resampled_means(candidate, measure) - resampled_means(published, measure)
+        new, old, rows = measure(candidate), measure(published), len(candidate["labels"])
+        low, high = np.quantile(differences, [1 - CONFIDENCE, CONFIDENCE])
+        name, shown = (
+            _LOSSES[task].replace("NDCG", "sampled NDCG" if sampled else "NDCG"),
+            rows >= _FEWEST_ROWS,
         )
-    return None
+        return cls(name, new, old, rows, shown and low > tolerance * old, shown and high < _MUCH_WORSE * old)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.new:.4g} against {self.old:.4g} on the same {self.rows:,} rows"
+
+
+def pooled(parts: Sequence[Chunk]) -> Chunk:
+    """Scored rows from several splits, as one."""
+    return concatenate(
+        {
+            "labels": part["labels"],
+            "predictions": part["predictions"],
+            "weights": part.get("weights", np.ones_like(part["labels"])),
+        }
+        for part in parts
+    )
+
+
+def _at_true_rate(task: str, scored: Chunk) -> Chunk:
+    """With the mean prediction at these rows' own rate, which moves from day to day and is judged apart."""
+    weights = scored.get("weights")
+    if task != "binary" or not 0 < (rate := np.average(scored["labels"], weights=weights)) < 1:
+        return scored
+    scores = logit(scored["predictions"])
+    return {**scored, "predictions": sigmoid(scores + shift_for_rate(scores, weights, rate))}
 
 
 def miscalibrated(scored: Chunk) -> str | None:
@@ -78,6 +125,7 @@ class Skill(NamedTuple):
 
     @classmethod
     def of(cls, task: str, scored: Chunk) -> Skill:
+        scored = _at_true_rate(task, scored)
         mean = np.average(scored["labels"], weights=scored.get("weights"))
         constant = {**scored, "predictions": np.full(len(scored["labels"]), mean)}
         measure = functools.partial(loss, task)
@@ -86,13 +134,6 @@ class Skill(NamedTuple):
             return cls(0.0, -1.0, 1.0)
         saved = (resampled_means(constant, measure) - resampled_means(scored, measure)) / baseline
         return cls(1 - measure(scored) / baseline, *np.quantile(saved, [1 - CONFIDENCE, CONFIDENCE]).tolist())
-
-
-def no_better_than_a_constant(skill: Skill) -> str | None:
-    if skill.low > 0:
-        return None
-    saved = f"it saves {skill.value:.1%} of a constant's loss"
-    return f"The model is not measurably better than a constant: {saved}."
 
 
 def lost_its_skill(skill: Skill, published: float) -> str | None:

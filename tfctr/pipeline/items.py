@@ -14,8 +14,8 @@ from tfctr.errors import InputError
 from tfctr.pipeline.example_gen import Examples, positive_rows
 from tfctr.pipeline.negatives import has_items, read_items, slots_of
 from tfctr.pipeline.published import Published
+from tfctr.pipeline.row_keys import VALIDATION
 from tfctr.pipeline.schema_options import feature_names
-from tfctr.pipeline.splitting import VALIDATION
 from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.strings import pack

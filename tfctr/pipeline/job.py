@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from tfctr.errors import TfctrError
 from tfctr.pipeline.artifacts import Store, Timing
 from tfctr.pipeline.cluster import Cluster
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.sources import Source
+from tfctr.pipeline.strict_json import strict_json
 from tfctr.schema import Schema
+from tfctr.serving.lineage import Lineage, SetAside
 from tfctr.settings import Settings
+
+
+class NothingNewError(TfctrError):
+    """A retrain has no row to train on. `set_aside` has the digests of the parts that it left out as such."""
+
+    def __init__(self, reason: str, set_aside: Collection[str]) -> None:
+        super().__init__(reason)
+        self.set_aside = set_aside
 
 
 @dataclass(frozen=True)
@@ -24,7 +37,8 @@ class Result:
     warnings: list[str] = field(default_factory=list)
     timings: list[Timing] = field(default_factory=list)
     report: Path | None = None
-    is_new: bool = True  # False if there was nothing to learn, and `version` is the one to continue from
+    is_new: bool = True  # False if there was nothing to train on, and `version` is the previous model
+    verdict: str = ""  # the gate's, or why nothing was published
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -43,6 +57,24 @@ class Job:
     start: Published | None  # the model to continue from
     store: Store
     cluster: Cluster
+    lineage: Lineage  # the output folder's, when the run began
+    for_next_run: dict[
+        str, Any
+    ]  # "options", the "given_schema"'s digest, and the columns that are "left_out"
+    warnings: list[str]
+    set_aside: list[SetAside] = field(default_factory=list)  # what this run leaves out
+    files_set_aside: list[str] = field(default_factory=list)  # the digests of those of its files that are
+    trains_again: bool = False  # on the rows that `start` has trained on, for a column that it lacks
+
+    @property
+    def added_features(self) -> list[str]:
+        """Those that the previous model lacks."""
+        previous = self.start or self.published
+        known = {feature.name for feature in (previous.schema if previous else self.schema).features}
+        return [feature.name for feature in self.schema.features if feature.name not in known]
+
+    def has_options(self, options: Mapping[str, Any]) -> bool:
+        return strict_json(self.for_next_run["options"]) == options
 
     @property
     def refits(self) -> bool:

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-import json
+import math
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from tfctr.chunks import Chunk
 from tfctr.schema import Schema
 from tfctr.serving.folders import PathLike, list_versions, resolve
+from tfctr.serving.lineage import Part, is_trained
 from tfctr.serving.metadata import assets_path, read_metadata
+
+if TYPE_CHECKING:
+    from tfctr.pipeline.evidence import Signal
+    from tfctr.serving.predictor import Predictor
 
 
 class Published:
@@ -18,37 +27,87 @@ class Published:
         self.assets: Path = assets_path(self.version)
         self.metadata = read_metadata(self.version)
         self.schema = Schema.from_config(self.metadata["schema"])
-        # A model that was exported by hand has none.
-        self.training: dict[str, Any] = self.metadata.get("training", {})
         self.key: str = self.metadata["export_id"]
+        # A model that was exported by hand has neither.
+        self.training: dict[str, Any] = self.metadata["training"] if is_trained(self.metadata) else {}
+        self.data: dict[str, Any] = self.metadata["data"] if self.training else {}
 
     @classmethod
     def newest_in(cls, directory: PathLike) -> Published | None:
         return cls(directory) if list_versions(directory) else None
 
     @cached_property
+    def predictor(self) -> Predictor:
+        from tfctr.serving.predictor import load  # It imports TensorFlow.
+
+        return load(self.version)
+
+    def predict(self, batch: Chunk) -> np.ndarray:
+        """Probabilities for the binary task, also where a model that was exported by hand gives logits."""
+        from tfctr.pipeline.training.calibration import sigmoid
+
+        found = self.predictor.score(batch)
+        return sigmoid(found) if self.schema.task == "binary" and ((found < 0) | (found > 1)).any() else found
+
+    @property
     def statistics(self) -> dict[str, Any]:
-        return json.loads((self.assets / "statistics.json").read_text(encoding="utf-8"))
-
-    @cached_property
-    def fitted(self) -> dict[str, Any]:
-        """What its encoder learnt about each feature."""
-        return json.loads((self.assets / "encoder.json").read_text(encoding="utf-8"))["features"]
+        return dict(self.predictor.encoder.statistics)
 
     @property
-    def learnt_files(self) -> list[dict[str, str]]:
-        return self.metadata.get("data", {}).get("files", [])
+    def has_items(self) -> bool:
+        from tfctr.pipeline.negatives import has_items
+
+        return has_items(self.assets)
 
     @property
-    def learnt_digests(self) -> set[str]:
-        return {file["digest"] for file in self.learnt_files}
+    def trained_files(self) -> list[dict[str, Any]]:
+        """The parts that it has trained on to their end."""
+        return self.data.get("files", [])
 
     @property
     def unfinished_files(self) -> dict[str, float]:
-        """By digest, the time up to which a file was learnt, where its later rows were not."""
-        return self.metadata.get("data", {}).get("unfinished", {})
+        """By digest, the time up to which it has trained on a part whose later rows were left."""
+        return self.data.get("unfinished", {})
 
     @property
-    def rows_learnt(self) -> int:
+    def parts(self) -> list[Part]:
+        """All that it has trained on, wholly or in part."""
+        begun = self.data.get("begun") or [{"name": "", "digest": digest} for digest in self.unfinished_files]
+        return [Part(**part) for part in (*self.trained_files, *begun)]
+
+    @property
+    def knows_its_rows(self) -> bool:
+        """The first release recorded only files, and a model that was exported by hand not even those."""
+        return "new" in self.data
+
+    @property
+    def newest_columns(self) -> dict[str, Any]:
+        return self.data.get("newest_columns", {})
+
+    @property
+    def rows_trained(self) -> int:
         """Of a model that was exported by hand, the rows that its encoder saw."""
         return self.training.get("rows") or self.statistics.get("rows", 0)
+
+    @property
+    def signal(self) -> Signal | None:
+        """How well its scores usually follow the labels."""
+        from tfctr.pipeline.evidence import Signal
+
+        if "signal" in self.training:
+            return self.training["signal"] and Signal(*self.training["signal"])
+        # The first release recorded the share of a constant's loss that the model saves.
+        if not (skill := self.training.get("skill")) or self.schema.task == "ranking":
+            return None
+        rate, binary = self.statistics["label_mean"], self.schema.task == "binary"
+        entropy = -rate * math.log(rate) - (1 - rate) * math.log1p(-rate) if binary else 0.5
+        rows = max(scores["rows"] for scores in self.metadata["metrics"].values())
+        return Signal(math.sqrt(2 * entropy * skill), rows**-0.5, on_new_rows=False)
+
+    def describe_age(self) -> str:
+        seconds = (datetime.now(UTC) - datetime.fromisoformat(self.metadata["exported"])).total_seconds()
+        units = {"day": 86_400, "hour": 3600, "minute": 60}
+        unit = next((unit for unit, length in units.items() if seconds >= length), "minute")
+        count = int(seconds // units[unit])
+        age = f"{count} {unit}{'s' * (count != 1)}"
+        return f"Version {self.version.name} is still served, and its model is {age} old."

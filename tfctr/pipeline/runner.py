@@ -10,16 +10,20 @@ from typing import Any
 import pyarrow as pa
 
 from tfctr import terminal
+from tfctr.data.presets import load_schema
 from tfctr.errors import InputError
 from tfctr.machine import start_tensorflow
-from tfctr.pipeline.artifacts import Store
-from tfctr.pipeline.cluster import find_cluster, worker_number
+from tfctr.pipeline.artifacts import Store, digest_of
+from tfctr.pipeline.cluster import Cluster, find_cluster, worker_number
+from tfctr.pipeline.inheritance import inherit
 from tfctr.pipeline.job import Job, Result
 from tfctr.pipeline.published import Published
-from tfctr.pipeline.schema_gen import schema_gen, schema_table
-from tfctr.pipeline.sources import Source, open_sources
+from tfctr.pipeline.schema_gen import new_columns, schema_gen, schema_table
+from tfctr.pipeline.sources import open_sources
+from tfctr.pipeline.work_folder import claim_work_folder
 from tfctr.preprocessing.inference import Inference
 from tfctr.serving.folders import is_version
+from tfctr.serving.lineage import Lineage, options_of, read_lineage
 from tfctr.settings import Settings
 from tfctr.terminal import logger
 
@@ -30,7 +34,8 @@ def train(data: Any, *, config: str | os.PathLike[str] | None = None, **options:
     The options are those of `tfctr train`, as listed in `Settings`. Raises `InputError` for bad data or
     options, and `GateError` when the model is not published.
     """
-    return run(data, Settings.of(config, **options))
+    with terminal.messages_shown():
+        return run(data, Settings.of(config, **options))
 
 
 def run(data: Any, settings: Settings) -> Result:
@@ -41,36 +46,68 @@ def run(data: Any, settings: Settings) -> Result:
             f"--output must be a model folder, which holds versions. {settings.output} is not one."
         )
     with terminal.messages_shown():
+        folder = claim_work_folder(settings)
         if settings.distribute and (worker := worker_number()):
-            settings = dataclasses.replace(settings, workdir=str(settings.work_folder / f"worker-{worker}"))
-        store = Store(settings.work_folder)
-        with store.locked():
+            folder /= f"worker-{worker}"
+        with (store := Store(folder)).locked():
             job = open_job(data, settings, store)
-            if job.start and "data" not in job.sources:
-                logger.info(
-                    f"{job.start.version} has already learnt all of these files, so nothing is published."
-                )
-                return Result(job.start.version, job.schema, settings, is_new=False)
             from tfctr.pipeline.components import run_components
 
             return run_components(job)
 
 
 def open_job(data: Any, settings: Settings, store: Store) -> Job:
-    """Its sources have no "data" if the model to continue from has learnt every file."""
+    lineage = read_lineage(settings.output) if settings.output else Lineage()
     published = Published.newest_in(settings.output) if settings.output else None
     start = _model_to_continue(settings, published)
     kept = start or published
+    earlier, earlier_schema = (
+        (options_of(kept.metadata), kept.training.get("given_schema")) if kept else ({}, None)
+    )
+    cluster = _start(settings) if settings.distribute and worker_number() is not None else None
+    if cluster:  # Perhaps only the chief sees the model's folder.
+        record, earlier, earlier_schema = cluster.share(
+            [dataclasses.asdict(lineage), earlier, earlier_schema]
+        )
+        lineage = Lineage.from_config(record)
+    given_schema = (
+        earlier_schema if settings.schema is None else digest_of(load_schema(settings.schema).get_config())
+    )
+    settings, options = inherit(settings, earlier, new_schema=given_schema != earlier_schema)
+    settings.check_all_are_used()
+
     with store.timed("SchemaGen"):
-        found = schema_gen(data, settings, kept.schema if kept else None)
+        found = schema_gen(data, settings, kept.schema if kept else None, earlier=earlier)
         sources = open_sources(data, found.schema, settings)
-    _show_schema(found, settings, kept)
-    if start and (unlearnt := _unlearnt(sources.pop("data"), start, settings)):
-        sources["data"] = unlearnt
+    _show_schema(found, settings, kept, store)
+    if Path(settings.output or "/").resolve() in _folders_given(data):
+        raise InputError(f"--output {settings.output} is the data's folder. Give the model one of its own.")
+    left_out, warnings = new_columns(sources["data"].rows.unread, settings, kept)
+    inherited = {"options": options, "given_schema": given_schema, "left_out": left_out}
+    return Job(
+        settings,
+        found.schema,
+        sources,
+        published,
+        start,
+        store,
+        cluster or _start(settings),
+        lineage,
+        inherited,
+        warnings,
+    )
+
+
+def _folders_given(data: Any) -> list[Path]:
+    parts = data if isinstance(data, list | tuple) else [data]
+    return [Path(part).resolve() for part in parts if isinstance(part, str | os.PathLike)]
+
+
+def _start(settings: Settings) -> Cluster:
     if settings.threads:
         pa.set_cpu_count(settings.threads)
     start_tensorflow(settings.threads)
-    return Job(settings, found.schema, sources, published, start, store, find_cluster(settings.distribute))
+    return find_cluster(settings.distribute)
 
 
 def _model_to_continue(settings: Settings, published: Published | None) -> Published | None:
@@ -83,15 +120,8 @@ def _model_to_continue(settings: Settings, published: Published | None) -> Publi
     return published
 
 
-def _unlearnt(source: Source, start: Published, settings: Settings) -> Source | None:
-    rest = source.without(start.learnt_digests, settings.skip_bad_rows)
-    if left_out := len(source.digests) - len(rest.digests if rest else ()):
-        logger.info(f"Left out {left_out} file(s) already learnt.")
-    return rest
-
-
-def _show_schema(found: Inference, settings: Settings, kept: Published | None) -> None:
-    found.schema.save(file := settings.work_folder / "schema.toml")
+def _show_schema(found: Inference, settings: Settings, kept: Published | None, store: Store) -> None:
+    found.schema.save(file := store.folder / "schema.toml")
     origin = f", kept from {kept.version}" if kept and settings.schema is None else ""
     logger.info(f"Schema{origin} (to change it, edit a copy of {file} and pass it as --schema):")
     logger.info(schema_table(found.columns))

@@ -12,16 +12,17 @@ from tfctr.chunks import Chunk
 from tfctr.terminal import logger
 
 
-def uncorrected_rate(negative_rate: float, summary: Mapping[str, Any]) -> float:
+def uncorrected_rate(negative_rate: float, summary: Mapping[str, Any], announce: bool = True) -> float:
     """The share of negatives that DATA kept, or 1 if its weights already make up for those it lost."""
     if negative_rate == 1 or summary["weighted_label_mean"] in (0, 1):
         return negative_rate
     negatives_weigh = _odds(summary["label_mean"]) / _odds(summary["weighted_label_mean"])  # times a positive
     if abs(math.log(negatives_weigh * negative_rate)) < abs(math.log(negatives_weigh)):
-        logger.info(
-            f"A negative weighs {negatives_weigh:.3g} times a positive, so the weights already undo "
-            "--negative-rate, and it is not applied again."
-        )
+        if announce:
+            logger.info(
+                f"A negative weighs {negatives_weigh:.3g} times a positive, so the weights already undo "
+                "--negative-rate, and it is not applied again."
+            )
         return 1.0
     return negative_rate
 

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfctr.data import read
-from tfctr.data.names import match_names, no_such_column
+from tfctr.data.files import DATE_PARTS
+from tfctr.data.names import match_names, no_such_column, shorten
 from tfctr.data.presets import load_schema
 from tfctr.data.rows import AbsentColumnError
 from tfctr.errors import InputError
-from tfctr.pipeline.schema_options import check_roles, with_column_options, with_encoding_options
+from tfctr.pipeline.published import Published
+from tfctr.pipeline.schema_options import (
+    check_roles,
+    with_added_columns,
+    with_column_options,
+    with_encoding_options,
+    without_unset,
+)
 from tfctr.preprocessing.inference import LEFT_OUT, Column, Inference, describe, infer_schema
 from tfctr.schema import ROLES, Schema
 from tfctr.settings import Settings
@@ -18,24 +28,37 @@ from tfctr.terminal import render_table
 
 
 def schema_gen(
-    data: Any, settings: Settings, kept: Schema | None = None, needs_label: bool = True
+    data: Any,
+    settings: Settings,
+    kept: Schema | None = None,
+    needs_label: bool = True,
+    earlier: Mapping[str, Any] | None = None,
 ) -> Inference:
-    """`kept` is the schema of the model that is being retrained. Options override any schema."""
+    """`kept` is the schema of the model that is being retrained, and `earlier` has that model's options.
+
+    Options override any schema.
+    """
     given = kept if settings.schema is None else load_schema(settings.schema)
     task = "ranking" if settings.item else settings.task
     if settings.item and settings.task not in (None, "ranking"):
         raise InputError("--item samples negatives for ranking, so it needs --task ranking.")
     if given is None:
-        found = infer_schema(
-            data,
-            task=task or "binary",
-            categorical=[*settings.categorical, *filter(None, [settings.item])],
-            **{name: getattr(settings, name) for name in (*ROLES, "ignore", "numeric", "multi_valued")},
-            skip_bad_rows=settings.skip_bad_rows,
-        )
+        found = _infer(data, settings, task or "binary")
         schema, columns = with_encoding_options(found.schema, settings), found.columns
     else:
-        schema = with_encoding_options(with_column_options(given, settings, task), settings)
+        schema = given
+
+        def inferred() -> Schema:
+            return _infer(data, dataclasses.replace(settings, label=schema.label), task or schema.task).schema
+
+        if settings.schema is None:
+            schema = without_unset(schema, settings, earlier or {}, inferred)
+        schema = with_column_options(schema, settings, task, inferred)
+        if (
+            settings.label_delay and not schema.time
+        ):  # A first day's only date partition may not have been one.
+            schema = dataclasses.replace(schema, time=inferred().time)
+        schema = with_encoding_options(with_added_columns(schema, kept) if kept else schema, settings)
         columns = describe(schema)
     if needs_label:
         check_roles(schema, settings)
@@ -44,6 +67,37 @@ def schema_gen(
         unused = _unused_columns(data, schema, given, settings, needs_label)
         columns = [*columns, *(Column(n, LEFT_OUT, "not in the schema") for n in unused if n not in listed)]
     return Inference(schema, columns)
+
+
+def new_columns(
+    unread: Sequence[str], settings: Settings, kept: Published | None
+) -> tuple[list[str], list[str]]:
+    """The columns that are knowingly left out, and a warning of those that have appeared since."""
+    if kept is None:
+        return list(unread), []
+    # The first release did not record them, so they are announced once.
+    recorded = kept.data.get("left_out", [*kept.schema.columns, *DATE_PARTS])
+    dropped = [*settings.ignore, *(column.name for column in describe(kept.schema))]
+    known = list(dict.fromkeys([*recorded, *match_names(dropped, unread).values()]))
+    if not (new := [name for name in unread if name not in known]):
+        return known, []
+    names, first = ", ".join(f'"{shorten(name)}"' for name in new), shlex.quote(new[0])
+    warning = (
+        f"The data has {'a new column' if len(new) == 1 else 'new columns'}, {names}, which the model does "
+        f"not use. To add one, pass --categorical {first} --force (or --numeric, or --multi-valued): "
+        f"requests must then hold it. To leave it out for good, pass --ignore {first}."
+    )
+    return known if "left_out" in kept.data else [*known, *new], [warning]
+
+
+def _infer(data: Any, settings: Settings, task: str) -> Inference:
+    return infer_schema(
+        data,
+        task=task,
+        categorical=[*settings.categorical, *filter(None, [settings.item])],
+        **{name: getattr(settings, name) for name in (*ROLES, "ignore", "numeric", "multi_valued")},
+        skip_bad_rows=settings.skip_bad_rows,
+    )
 
 
 def _unused_columns(data: Any, schema: Schema, given: Schema, settings: Settings, labels: bool) -> list[str]:
@@ -57,6 +111,9 @@ def _unused_columns(data: Any, schema: Schema, given: Schema, settings: Settings
             f"{error}\nThe schema is kept from the model that is being retrained. To infer a new one, choose "
             "another --output, or run `tfctr inspect DATA --output schema.toml` and pass that as --schema."
         ) from None
+    for name in (feature.name for feature in schema.features if feature not in given.features):
+        if name in schema.optional and not rows.has(name):
+            raise InputError(no_such_column(rows.name, name, rows.unread))
     known = list(dict.fromkeys([*rows.unread, *(column.name for column in describe(given))]))
     if unknown := [name for name in settings.ignore if not match_names([name], known)]:
         raise InputError(no_such_column(rows.name, unknown[0], known))

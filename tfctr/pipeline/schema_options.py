@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tfctr.data.names import match_names
 from tfctr.errors import InputError
+from tfctr.pipeline.inheritance import COLUMN_LISTS
 from tfctr.schema import ROLES, Categorical, Feature, MultiValued, Numeric, Schema, SparseRow, Tokens
 from tfctr.settings import Settings
+
+_ENCODING = {
+    "min_count": "min_count",
+    "max_vocabulary": "max_size",
+    "hash_buckets": "hash_buckets",
+    "numeric_encoding": "encoding",
+}
 
 
 def feature_names(schema: Schema, names: Sequence[str]) -> list[str]:
@@ -18,7 +26,44 @@ def feature_names(schema: Schema, names: Sequence[str]) -> list[str]:
     return [schema[spelt.get(name, name)].name for name in names]
 
 
-def with_column_options(schema: Schema, settings: Settings, task: str | None) -> Schema:
+def without_unset(
+    schema: Schema, settings: Settings, earlier: Mapping[str, Any], inferred: Callable[[], Schema]
+) -> Schema:
+    """A kept schema, as if the `earlier` options that are now unset had not been given."""
+    unset = [name for name in settings.unset if name in earlier]
+    encoding: dict[str, Any] = {option: None for name, option in _ENCODING.items() if name in unset}
+    features = {
+        feature.name: dataclasses.replace(
+            feature, **{k: v for k, v in encoding.items() if hasattr(feature, k)}
+        )
+        for feature in schema.features
+    }
+    if columns := [column for name in unset if name in COLUMN_LISTS for column in earlier[name]]:
+        anew = {feature.name: feature for feature in inferred().features}
+        for name in match_names(columns, [*features | anew]).values():
+            features[name] = anew.get(name)  # type: ignore[assignment]
+    defaults: dict[str, Any] = {**dict.fromkeys(ROLES), "task": "binary", "training_only": {}}
+    return dataclasses.replace(
+        schema,
+        features=list(filter(None, features.values())),
+        **{k: v for k, v in defaults.items() if k in unset},
+    )
+
+
+def with_added_columns(schema: Schema, kept: Schema) -> Schema:
+    """Features that the previous model lacks come last, for a warm start, and old files may lack them."""
+    known = [feature.name for feature in kept.features]
+    features = sorted(schema.features, key=lambda feature: feature.name not in known)
+    optional = [
+        f.name for f in features if f.name not in known or f.name in (*kept.optional, *schema.optional)
+    ]
+    is_another = all(feature.name in optional for feature in features)
+    return schema if is_another else dataclasses.replace(schema, features=features, optional=optional)
+
+
+def with_column_options(
+    schema: Schema, settings: Settings, task: str | None, inferred: Callable[[], Schema]
+) -> Schema:
     """With the roles and kinds that the options give to columns. An inferred schema has them already."""
     roles = {role: getattr(settings, role) for role in ROLES if getattr(settings, role)}
     features = {feature.name: feature for feature in schema.features}
@@ -29,7 +74,8 @@ def with_column_options(schema: Schema, settings: Settings, task: str | None) ->
     for kind, names in kinds.items():
         for name in (spelt.get(name, name) for name in names):
             if not isinstance(features.get(name), kind):
-                features[name] = kind(name)
+                # Only the data can say what separates a list's values.
+                features[name] = inferred()[name] if kind is MultiValued else kind(name)
     dropped = {*(spelt.get(name) for name in settings.ignore), roles.get("label"), roles.get("weight")}
     return dataclasses.replace(
         schema,

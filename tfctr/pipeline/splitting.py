@@ -2,38 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from tfctr.data import GROUP, TIME, database
 from tfctr.errors import InputError
-from tfctr.preprocessing.strings import fingerprint_column
-from tfctr.schema import Schema, Tokens, Vector
+from tfctr.pipeline.repeats import REPEATED, Repeats
+from tfctr.pipeline.row_keys import COPY, GATE, TRAIN, VALIDATION, Keys, RowKeys, mix
+from tfctr.pipeline.times import period_of
+from tfctr.schema import Schema
 from tfctr.terminal import logger
 
-TRAIN, VALIDATION, GATE, TOO_RECENT = range(4)
 GATE_EVERY = 50
 _FEWEST_TO_VALIDATE, FEWEST_TO_GATE = 50, 1000
-KEYS = pa.schema(
-    [("row", pa.int64()), ("identity", pa.uint64()), ("draw", pa.float64()), ("time", pa.float64())]
-)
-_Query = Callable[..., list[np.ndarray]]  # from SQL about the table `keys`, and its parameters, to columns
+_MOST_COPIES = 8  # More rows with the same features are taken for separate events.
+
+_NUMBERED = f"""
+    SELECT row, identity, unit, time, row_number() OVER alike - 1 AS copy, first(row) OVER alike AS original,
+           count(*) OVER (PARTITION BY identity) AS copies
+    {REPEATED} WINDOW alike AS (PARTITION BY identity ORDER BY row)"""
 
 
-class AllTooRecentError(InputError):
-    """--label-delay leaves no row."""
-
-
-class Plan(NamedTuple):
-    """The cut-offs between the splits."""
-
-    newest: float  # A later row is too recent for its label.
-    gate: np.ndarray  # the numbers of the gate's rows, in order
+class Cut(NamedTuple):
     above: float = np.inf  # A row whose draw is higher, or with `by_time` whose time is, validates.
     by_time: bool = False
 
@@ -56,104 +47,65 @@ class Splitter:
     by_group: bool
 
     @property
-    def _gate_by_group(self) -> bool:
-        """Not where the group is a feature, such as the user: no version would ever learn 1 user in 50."""
+    def gate_by_group(self) -> bool:
+        """Not where the group is a feature, such as the user: no version would ever train on 1 user in 50."""
         is_feature = any(feature.name == self.schema.group for feature in self.schema.features)
         return self.by_group and (self.schema.task == "ranking" or not is_feature)
 
-    def keys(self, batch: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
-        rows = np.arange(first_row, first_row + len(batch))
-        whole = self._gate_by_group
-        identity = fingerprint_column(batch[GROUP]).view(np.uint64) if whole else self._identity(batch)
-        return pa.record_batch([rows, identity, self._draws(batch, rows), _times(batch)], schema=KEYS)
+    def split(self, keys: RowKeys, repeats: Repeats | None, validate: bool) -> Cut:
+        """Divide the rows that are in use. `repeats` is None where each row is known to be its own event."""
+        rows = int(np.count_nonzero(keys.splits == TRAIN))
+        if self.by_group and rows >= _FEWEST_TO_VALIDATE:
+            self._check_groups(keys)
+        cut = self._cut(keys, rows) if validate and rows >= _FEWEST_TO_VALIDATE else Cut()
+        gated = rows >= FEWEST_TO_GATE
+        for batch in keys.batches():
+            keys.splits[batch["row"]] = np.where(gated & self._is_gates(batch), GATE, self._side(batch, cut))
+        if self.gate_by_group or (repeats and not len(repeats.sizes)):
+            return cut
+        # With one feature, keeping its rows together would validate only on values that were not trained on.
+        may_be_copies = bool(repeats and not repeats.are_events and len(self.schema.features) > 1)
+        for batch in keys.query(_NUMBERED):
+            # A copy of a row would give that row's label away, so the two stay on one side.
+            is_copy = may_be_copies & (batch["copies"] <= _MOST_COPIES) & (batch["copy"] > 0)
+            sides = self._side({**batch, "row": np.where(is_copy, batch["original"], batch["row"])}, cut)
+            held_out = gated & self._is_gates(batch, np.where(is_copy, 0, batch["copy"]))
+            keys.splits[batch["row"]] = np.where(held_out, np.where(is_copy, COPY, GATE), sides)
+        return cut
 
-    def plan(self, keys_file: Path, validate: bool, label_delay: float | None) -> Plan:
-        with database.connect(memory_limit="256MB", spill=keys_file.parent / "spill") as db:
+    def _is_gates(self, batch: Keys, copy: np.ndarray | int = 0) -> np.ndarray:
+        """`copy` counts the earlier rows with the same features. Changing the rule breaks the gate."""
+        if self.gate_by_group:
+            return batch["unit"] % GATE_EVERY == 0
+        return (batch["identity"] % GATE_EVERY + np.asarray(copy, np.uint64) + 1) % GATE_EVERY == 0
 
-            def query(sql: str, *values: Any) -> list[np.ndarray]:
-                with pa.OSFile(str(keys_file)) as file:
-                    db.register("keys", pa.ipc.open_stream(file))
-                    return [
-                        column.to_numpy() for column in db.sql(sql, params=values).to_arrow_table().columns
-                    ]
-
-            (newest,) = query("SELECT max(time) FROM keys")[0] - (label_delay or 0)
-            usable = "FROM keys WHERE time <= ?"
-            (rows,), (oldest,), (latest,) = query(f"SELECT count(*), min(time), max(time) {usable}", newest)
-            if not rows:
-                raise AllTooRecentError(
-                    "--label-delay leaves no rows: all of them are within that time of the latest. "
-                    "Add older rows, or shorten it."
-                )
-            if self.by_group and rows >= _FEWEST_TO_VALIDATE:
-                self._check_groups(query)
-            gate = self._gate_rows(query) if rows >= FEWEST_TO_GATE else np.empty(0, np.int64)
-            if not validate or rows < _FEWEST_TO_VALIDATE:
-                return Plan(newest, gate)
-            by_time = bool(oldest < latest)
-            if self.schema.time and not by_time:
-                logger.info("All rows have the same time, so validation rows are drawn at random.")
-            key = "time" if by_time else "draw"
-            (top,) = query(f"SELECT {key} {usable} ORDER BY 1 DESC LIMIT {validation_rows(rows)}", newest)
-            (least,) = query(f"SELECT min({key}) {usable}", newest)[0]
+    def _cut(self, keys: RowKeys, rows: int) -> Cut:
+        first, last = period_of(keys) if self.schema.time else (0.0, 0.0)
+        if self.schema.time and first == last:
+            logger.info("All rows have the same time, so validation rows are drawn at random.")
+        top, least, count = np.empty(0), np.inf, validation_rows(rows)
+        for batch in keys.batches():
+            values = batch["time"].clip(first, last) if first < last else self._draws(batch)
+            top, least = np.sort(np.concatenate([top, values]))[-count:], values.min(initial=least)
         # Rows that tie stay together, and the earliest are always left to train on.
-        return Plan(newest, gate, max(np.nextafter(top[-1], -np.inf), least), by_time)
+        return Cut(max(np.nextafter(top[0], -np.inf), least), first < last)
 
-    def assign(self, batch: pa.RecordBatch, first_row: int, plan: Plan) -> np.ndarray:
-        rows, times = np.arange(first_row, first_row + len(batch)), _times(batch)
-        keys = times if plan.by_time else self._draws(batch, rows)
-        splits = np.where(keys > plan.above, VALIDATION, TRAIN).astype(np.uint8)
-        splits[plan.gate[slice(*np.searchsorted(plan.gate, [rows[0], rows[-1] + 1]))] - first_row] = GATE
-        splits[times > plan.newest] = TOO_RECENT
-        return splits
+    def _side(self, batch: Keys, cut: Cut) -> np.ndarray:
+        return np.where((batch["time"] if cut.by_time else self._draws(batch)) > cut.above, VALIDATION, TRAIN)
 
-    def _check_groups(self, query: _Query) -> None:
-        """A group has one draw, so draws tell the groups apart."""
+    def _draws(self, batch: Keys) -> np.ndarray:
+        units = batch["unit" if self.by_group else "row"]
+        return mix(units.view(np.uint64) ^ mix(np.array([self.seed + 1], np.uint64))) / 2.0**64
+
+    def _check_groups(self, keys: RowKeys) -> None:
         column = f'--group column "{self.schema.group}"'
         advice = "Name the column of the request, query or user."
-        if query("SELECT min(draw) = max(draw) FROM keys")[0].item():
+        if keys.one("SELECT min(unit) = max(unit) FROM keys")[0]:
             raise InputError(
                 f"The {column} has the same value in every row. A group stays whole, so no row could be set "
                 f"aside to validate on. {advice}"
             )
-        if (
-            self.schema.task == "ranking"
-            and query("SELECT count(DISTINCT draw) = count(*) FROM keys")[0].item()
-        ):
+        if self.schema.task == "ranking" and keys.one("SELECT count(DISTINCT unit) = count(*) FROM keys")[0]:
             raise InputError(
                 f"The {column} has another value in each row, so there is nothing to rank. {advice}"
             )
-
-    def _gate_rows(self, query: _Query) -> np.ndarray:
-        copy = "0" if self._gate_by_group else "row_number() OVER (PARTITION BY identity ORDER BY row)"
-        numbered = f"SELECT row, identity % {GATE_EVERY} + {copy} AS turn FROM keys"
-        return query(f"SELECT row FROM ({numbered}) WHERE turn % {GATE_EVERY} = 0 ORDER BY row")[0]
-
-    def _draws(self, batch: pa.RecordBatch, rows: np.ndarray) -> np.ndarray:
-        units = fingerprint_column(batch[GROUP]) if self.by_group else rows
-        return _mix(units.view(np.uint64) ^ _mix(np.array([self.seed + 1], np.uint64))) / 2.0**64
-
-    def _identity(self, batch: pa.RecordBatch) -> np.ndarray:
-        identity = np.zeros(len(batch), np.uint64)
-        for feature in sorted(self.schema.features, key=lambda feature: feature.name):
-            column = batch[feature.name]
-            if isinstance(feature, Tokens):
-                bits = fingerprint_column(column)
-            else:
-                numbers = (
-                    column.flatten().to_numpy()[:: feature.dim] if isinstance(feature, Vector) else column
-                )
-                bits = np.fmax(np.asarray(numbers, np.float64), -np.inf)  # NaN has many bit patterns.
-            identity = (identity ^ identity >> 32 ^ bits.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-        return _mix(identity)
-
-
-def _times(batch: pa.RecordBatch) -> np.ndarray:
-    return batch[TIME].to_numpy() if TIME in batch.schema.names else np.zeros(len(batch))
-
-
-def _mix(bits: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser. Changing it would move the gate's rows into what published models learnt."""
-    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> 31

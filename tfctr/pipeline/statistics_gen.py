@@ -8,9 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from tfctr.data import TIME
 from tfctr.pipeline.artifacts import Artifact, Store
 from tfctr.pipeline.example_gen import Examples
-from tfctr.pipeline.splitting import TRAIN, VALIDATION
+from tfctr.pipeline.row_keys import TRAIN, VALIDATION
 from tfctr.preprocessing.statistics import compute_statistics
 from tfctr.schema import Schema
 from tfctr.terminal import progress
@@ -24,10 +25,19 @@ def statistics_gen(store: Store, examples: Examples, schema: Schema, with_valida
         with progress("Counting", sum(examples.rows.values()) - examples.rows["test"]) as advance:
             for batch, splits in examples.split_batches():
                 if (learnt := splits <= last_split).any():
-                    yield batch.filter(learnt)
+                    yield _until(batch.filter(learnt), examples.about["latest_time"])
                 advance(len(batch))
 
     def build(folder: Path) -> dict[str, Any]:
         return {"rows": compute_statistics(batches(), schema, folder).rows}
 
     return store.get("StatisticsGen", [examples.artifact.key, with_validation], build)
+
+
+def _until(batch: pa.RecordBatch, latest: float | None) -> pa.RecordBatch:
+    """A stray time would make every other value look as if it had long been forgotten."""
+    if latest is None:
+        return batch
+    return batch.set_column(
+        batch.schema.get_field_index(TIME), TIME, pa.array(batch[TIME].to_numpy().clip(max=latest))
+    )

@@ -1,4 +1,4 @@
-"""Trainer: search briefly, train to the best point, then learn from the validation rows too."""
+"""Trainer: search briefly, train to the best point, train on the validation rows too, and calibrate."""
 
 from __future__ import annotations
 
@@ -13,32 +13,23 @@ import numpy as np
 
 from tfctr.chunks import Chunk
 from tfctr.models import CTRModel
-from tfctr.pipeline import scoring
 from tfctr.pipeline.artifacts import Artifact, Store
 from tfctr.pipeline.cluster import Cluster
 from tfctr.pipeline.published import Published
-from tfctr.pipeline.sampling import weigh_negatives
-from tfctr.pipeline.training.arrays import load_arrays, save_arrays, weights_of
+from tfctr.pipeline.training.arrays import load_arrays, read_arrays, save_arrays, weights_of
 from tfctr.pipeline.training.building import build_model, check_memory
+from tfctr.pipeline.training.calibration import Calibrator
 from tfctr.pipeline.training.engines import Engine
-from tfctr.pipeline.training.finishing import (
-    fill_untrained_rows,
-    logit,
-    platt_scaling,
-    shift_for_rate,
-    sigmoid,
-    steadying_shift,
-)
+from tfctr.pipeline.training.finishing import fill_untrained_rows
 from tfctr.pipeline.training.fitting import Fit, Fitter
 from tfctr.pipeline.training.loop import History
 from tfctr.pipeline.training.search import describe, search
-from tfctr.pipeline.training.warm_start import STATE_FILE, WarmStart
+from tfctr.pipeline.training.warm_start import STATE_FILE, WEIGHTS_FILE, WarmStart
 from tfctr.pipeline.transform import Transformed
-from tfctr.serving.scorer import Scorer
 from tfctr.settings import Settings
 from tfctr.terminal import logger
 
-_ROWS_FOR_A_MEAN = 50_000
+_PLACES_FILE = "validation-places.npy"
 
 
 class Trained:
@@ -50,7 +41,8 @@ class Trained:
     @functools.cached_property
     def model(self) -> CTRModel:
         model = build_model(self.settings, self._data.encoder.layout, self._data.encoder.schema.task)
-        load_arrays(self.artifact.path / "weights", weights_of(model))
+        load_arrays(self.artifact.path / WEIGHTS_FILE, weights_of(model))
+        model.bounds = self._data.bounds
         return model
 
     @functools.cached_property
@@ -60,6 +52,11 @@ class Trained:
             return None
         with np.load(path) as scored:
             return dict(scored)
+
+    @property
+    def validation_places(self) -> np.ndarray | None:
+        """Which rows of the log those are, if they are its rows, one for one."""
+        return np.load(path) if (path := self.artifact.path / _PLACES_FILE).exists() else None
 
 
 def trainer(
@@ -72,20 +69,22 @@ def trainer(
 ) -> Trained | None:
     """None on a worker other than the chief, which only helps."""
     options = {**settings.get_config("Model", "Training", "Retraining"), "negatives": settings.negatives}
-    for name in ("warm_start", "threads"):  # Neither a path nor a thread count says what is learnt.
+    for name in ("warm_start", "unset", "threads"):  # Neither a path nor a thread count says what is learnt.
         options.pop(name, None)
 
     def build(folder: Path) -> dict[str, Any]:
         warm_start = None
         if start:
             warm_start = WarmStart(start, store.find(start.training.get("artifact", "")), data.old_rows)
-        rows = len(data.train) + len(data.validation) + (start.rows_learnt if start else 0)
-        (scratch := folder / "scratch").mkdir(exist_ok=True)
+        rows = len(data.train) + len(data.validation) + (start.rows_trained if start else 0)
+        _discard_if_damaged(scratch := folder / "scratch")
+        scratch.mkdir(exist_ok=True)
         fitter = Fitter(data, rows, settings.negatives, scratch, cluster, warm_start)
-        fit = _train(fitter, settings, refit, folder)
+        fit, calibrator = _train(fitter, settings, refit, folder)
         shutil.rmtree(scratch)
         chosen = fit.settings.get_config("Model", "Training")
-        return {"settings": chosen, "history": dataclasses.asdict(fit.history), "rows": rows}
+        about = {"settings": chosen, "history": dataclasses.asdict(fit.history), "rows": rows}
+        return {**about, "follows_recent_rows": calibrator.follows_recent_rows}
 
     inputs = [data.artifact.key, options, refit, settings.threads == 1, cluster.is_accelerated]
     cluster.require_same([len(data.train), data.encoder.layout.get_config(), options])
@@ -98,7 +97,7 @@ def trainer(
     return None
 
 
-def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> Fit:
+def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> tuple[Fit, Calibrator]:
     data = fitter.data
     if strategy := fitter.cluster.strategy:
         logger.info(f"Each batch is shared among {strategy.num_replicas_in_sync} devices.")
@@ -108,48 +107,21 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> Fit:
         settings = fitter.resolve(given)
         check_memory(settings, data.encoder.layout, fitter.is_small)
         fit = fitter.fit(settings, on_check=_log_check)
-    calibration, engine = np.array(data.calibration), fit.engine
+    calibrator = Calibrator(data, data.about["file_rate"] * given.downsample, bool(fitter.warm_start))
+    engine, model = fit.engine, _finished(fit.engine, fit, fitter)
     if fitter.validation:
-        chosen = fit.settings
-        logger.info(f"Best: {describe(chosen)}, at epoch {fit.history.best_epoch:.3g}.")
-        calibration = _validate(_plain(engine, fit, fitter), fitter, chosen, folder)
+        logger.info(f"Best: {describe(fit.settings)}, at epoch {fit.history.best_epoch:.3g}.")
+        calibration = _validate(model, calibrator, given.platt, folder)
         if refit:
-            engine, calibration[1] = _refit(fit, fitter, calibration[1])
-
-    model = _plain(engine, fit, fitter)
-    fill_untrained_rows(model, data.encoder, data.train.sample())
+            model = _finished(engine := fitter.refit(fit), fit, fitter)
+    if refit or not fitter.validation:
+        calibration = calibrator.calibration(model)
+    if calibrator.follows_recent_rows:
+        logger.info("The latest rows have another mean label than the whole log, so predictions follow them.")
     model.calibration.assign(calibration)
-    save_arrays(folder / "weights", weights_of(model))
+    save_arrays(folder / WEIGHTS_FILE, weights_of(model))
     save_arrays(folder / STATE_FILE, engine.optimizer_state)
-    return fit
-
-
-def _refit(fit: Fit, fitter: Fitter, shift: float) -> tuple[Engine, float]:
-    """Learn the validation rows. Where that may have moved the mean prediction, the shift follows it."""
-    data = fitter.data
-
-    def logits(engine: Engine, rows: Chunk) -> np.ndarray:
-        predict = Scorer(_plain(engine, fit, fitter), data.encoder)
-        return logit(scoring.score(predict, [rows])["predictions"])
-
-    if (kept := _negatives_kept(data, fit.settings)) < 1:
-        rows = weigh_negatives(_first_rows(data.train.sample()), 1 / kept)
-        rate = np.average(sigmoid(logits(fit.engine, rows) + shift), weights=rows["weights"])
-        engine = fitter.refit(fit)
-        return engine, shift_for_rate(logits(engine, rows), rows["weights"], rate)
-    engine = fitter.refit(fit)
-    if fitter.task == "binary" and not fitter.is_small:  # A small log's weights are an average.
-        rows = _first_rows(fitter.validation[0])
-        shift = steadying_shift(logits(engine, rows), rows["labels"], rows.get("weights", 1.0))
-    return engine, shift
-
-
-def _first_rows(shuffled: Chunk) -> Chunk:
-    return {key: array[:_ROWS_FOR_A_MEAN] for key, array in shuffled.items()}
-
-
-def _negatives_kept(data: Transformed, settings: Settings) -> float:
-    return data.about["file_rate"] * settings.downsample
+    return fit, calibrator
 
 
 def _log_check(history: History) -> None:
@@ -158,33 +130,39 @@ def _log_check(history: History) -> None:
     logger.info(f"Epoch {epoch:.3g}: loss {training_loss:.4f}{validation}, {speed:,.0f} rows/s")
 
 
-def _plain(engine: Engine, fit: Fit, fitter: Fitter) -> CTRModel:
-    """The engine's model, on one device."""
-    if fitter.cluster.strategy is None:
-        return engine.model
-    model = build_model(fit.settings, engine.model.layout, fitter.task)
-    model.set_weights(engine.model.get_weights())
+def _finished(engine: Engine, fit: Fit, fitter: Fitter) -> CTRModel:
+    """The engine's model, on one device, with its fallback rows."""
+    model = engine.model
+    if fitter.cluster.strategy:
+        model = build_model(fit.settings, engine.model.layout, fitter.task)
+        model.set_weights(engine.model.get_weights())
+    fill_untrained_rows(model, fitter.data.encoder, fitter.data.train.sample())
     return model
 
 
-def _validate(model: CTRModel, fitter: Fitter, settings: Settings, folder: Path) -> np.ndarray:
+def _validate(model: CTRModel, calibrator: Calibrator, platt: bool, folder: Path) -> np.ndarray:
     """Save the validation rows' true labels and predictions, and return the model's calibration."""
-    data, (scale, shift) = fitter.data, fitter.data.calibration
-    chunks = scoring.with_negatives([data.validation.sample()], data.catalogue)
-    scored = scoring.score(Scorer(model, data.encoder), chunks)
-    scores, kept = scored["predictions"].astype(np.float64), _negatives_kept(data, settings)
-    if fitter.task == "binary":
-        scores = logit(scores)
-    scored = weigh_negatives(scored, 1 / kept)
-    weights = scored.get("weights", np.ones(len(scores)))
-    if settings.platt:
-        scale, further = platt_scaling(scores + shift, scored["labels"], weights / weights.mean())
-        shift = scale * shift + further
-    elif kept < 1:
-        rate = data.about["true_rate"] or np.average(scored["labels"], weights=weights)
-        shift = shift_for_rate(scores, weights, rate) if 0 < rate < 1 else shift
-    scored["predictions"] = np.asarray(model.activation((scores * scale + shift).astype(np.float32)))
-    if fitter.task == "regression":
-        scored["labels"] = scored["labels"].astype(np.float64) * scale + shift
+    data = calibrator.data
+    blocks = data.validation.segments(np.random.default_rng(0))[0]
+    scored = calibrator.scored(model, data.validation.read(blocks))
+    calibrator.measure(model, scored, platt)
+    scale, shift = calibration = calibrator.calibration(model)
+    predictions = np.asarray(model.activation((scored.pop("scores") * scale + shift).astype(np.float32)))
+    scored["predictions"] = predictions.clip(data.bounds[0], data.bounds[1]) if data.bounds else predictions
+    if data.encoder.schema.task == "regression":
+        scored["labels"] = scored["labels"].astype(np.float64) * data.calibration[0] + data.calibration[1]
     np.savez(folder / "validation.npz", allow_pickle=False, **scored)
-    return np.array([scale, shift])
+    if (places := data.validation_places) is not None:
+        np.save(folder / _PLACES_FILE, np.concatenate([places[start:end] for start, end in blocks]))
+    return calibration
+
+
+def _discard_if_damaged(scratch: Path) -> None:
+    """An interrupted run's checkpoints."""
+    try:
+        for file in (*scratch.glob("*/checkpoint"), *scratch.glob("*/best-*[0-9]")):
+            for _ in read_arrays(file):
+                pass
+    except (ValueError, EOFError):
+        logger.info("A checkpoint is damaged, so training starts over.")
+        shutil.rmtree(scratch)

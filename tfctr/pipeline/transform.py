@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,34 +16,39 @@ from tfctr.chunks import Chunk, take
 from tfctr.data.ahead import run_ahead
 from tfctr.errors import InputError
 from tfctr.pipeline import negatives
-from tfctr.pipeline.artifacts import Artifact, Store
+from tfctr.pipeline.artifacts import Artifact
 from tfctr.pipeline.example_gen import Examples
 from tfctr.pipeline.items import collect_items
+from tfctr.pipeline.job import Job
 from tfctr.pipeline.published import Published
+from tfctr.pipeline.row_keys import BAD, TRAIN, VALIDATION, Keys
 from tfctr.pipeline.sampling import uncorrected_rate, weigh_negatives
-from tfctr.pipeline.splitting import TRAIN, VALIDATION
+from tfctr.pipeline.times import DAY
 from tfctr.pipeline.training.defaults import numeric_encoding
 from tfctr.preprocessing.datasets import encode_chunk
 from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.extension import extend
 from tfctr.preprocessing.statistics import Statistics
-from tfctr.schema import Schema
-from tfctr.serving.restorer import restore
 from tfctr.settings import Settings
 from tfctr.terminal import progress
+
+_SETS = "train", "validation", "recent"
+_RECENT_ROWS = 200_000
+_PLACES_FILE = "validation-places.npy"
 
 
 class Transformed:
     """The encoder, and the rows as the loss sees them.
 
     Their weights average 1, and a regression's labels are standardised. `calibration` is the scale and
-    shift that turn a score learnt on them into the true one.
+    shift that turn a perfect score for them into the true one. `recent` is a sample of the latest rows.
     """
 
     def __init__(self, artifact: Artifact) -> None:
         self.artifact, self.about = artifact, artifact.about
-        self.train, self.validation = (EncodedRows(artifact.path / name) for name in ("train", "validation"))
+        self.train, self.validation, self.recent = (EncodedRows(artifact.path / name) for name in _SETS)
+        self.bounds: list[float] | None = self.about["bounds"]
         self.calibration: list[float] = self.about["calibration"]
 
     @cached_property
@@ -54,41 +59,77 @@ class Transformed:
     def catalogue(self) -> negatives.Catalogue | None:
         return negatives.Catalogue.load(self.artifact.path, self.encoder)
 
+    @property
+    def validation_places(self) -> np.ndarray | None:
+        """Which rows of the log the validation rows are. None if they are a file's, or are put in groups."""
+        return np.load(path) if (path := self.artifact.path / _PLACES_FILE).exists() else None
+
     @cached_property
     def old_rows(self) -> np.ndarray:
         """For a warm start: each table row's place in the old model, or -1."""
         return np.load(self.artifact.path / "old-rows.npy")
 
 
-def transform(
-    store: Store,
-    examples: Examples,
-    counted: Artifact,
-    schema: Schema,
-    settings: Settings,
-    start: Published | None,
-) -> Transformed:
+def transform(job: Job, examples: Examples, counted: Artifact, outdated: Sequence[str]) -> Transformed:
+    """`outdated` has the digests of the parts from before a change in the click rate."""
+    schema, settings, start = job.schema, job.settings, job.start
     options = ("negative_rate", "downsample", "forget_after", "item", "item_features")
-    inputs = [counted.key, start and start.key, [getattr(settings, name) for name in options]]
+    inputs = [counted.key, start and start.key, [getattr(settings, name) for name in options], outdated]
 
     def build(folder: Path) -> dict[str, Any]:
         statistics = Statistics(counted.path)
+        numbers = numeric_encoding(statistics.rows)
         if start:
             encoder, old_rows = extend(
-                FeatureEncoder.load(start.assets), schema, statistics, settings.forget_after
+                start.predictor.encoder, schema, statistics, settings.forget_after, numbers
             )
             np.save(folder / "old-rows.npy", old_rows)
         else:
             encoder = FeatureEncoder(schema)
-            encoder.adapt_to(statistics, numeric_encoding(statistics.rows))
+            encoder.adapt_to(statistics, numbers)
         encoder.save(folder)
-        return _encode_splits(folder, examples, encoder, settings, start)
+        about = _encode_splits(folder, examples, encoder, settings, start, _recent(examples, outdated))
+        bounds = _bounds(encoder, start) if schema.task == "regression" else None
+        return {
+            **about,
+            "bounds": bounds,
+            "outdated": outdated,
+            **{name: examples.about[name] for name in ("validation_by", "label_mean")},
+        }
 
-    return Transformed(store.get("Transform", inputs, build))
+    return Transformed(job.store.get("Transform", inputs, build))
+
+
+def _bounds(encoder: FeatureEncoder, start: Published | None) -> list[float]:
+    """The lowest and the highest label, between which a regression's predictions stay."""
+    ends = [*encoder.statistics["label_range"], *((start and start.predictor.model.bounds) or ())]
+    return [min(ends), max(ends)]
+
+
+def _recent(examples: Examples, outdated: Sequence[str]) -> Iterator[np.ndarray]:
+    """For each batch, which of its rows are in a sample of the last week's, less the outdated ones.
+
+    A whole week evens out the weekdays. None are, if they would be all of the rows.
+    """
+    latest, parts = examples.about["latest_time"], [part.digest in outdated for part in examples.parts]
+
+    def recent(keys: Keys) -> np.ndarray:
+        in_time = True if latest is None else (keys["time"] > latest - 7 * DAY) & (keys["time"] <= latest)
+        return in_time & ~np.array(parts)[keys["part"]]
+
+    count = sum(int(recent(keys).sum()) for keys in examples.keys.batches(VALIDATION))
+    share = _RECENT_ROWS / count if 0 < count < np.count_nonzero(examples.keys.splits <= VALIDATION) else 0
+    random = np.random.default_rng(0)
+    return (recent(keys) & (random.random(len(keys["row"])) < share) for keys in examples.keys.batches(BAD))
 
 
 def _encode_splits(
-    folder: Path, examples: Examples, encoder: FeatureEncoder, settings: Settings, start: Published | None
+    folder: Path,
+    examples: Examples,
+    encoder: FeatureEncoder,
+    settings: Settings,
+    start: Published | None,
+    recent: Iterator[np.ndarray],
 ) -> dict[str, Any]:
     summary, task = encoder.statistics, encoder.schema.task
     if encoder.schema.weight and not summary["weight_mean"]:
@@ -99,7 +140,7 @@ def _encode_splits(
         calibration = [summary["label_deviation"], summary["weighted_label_mean"]]
         if start:  # The old weights give the old scale.
             calibration = (
-                start.training.get("calibration") or restore(start.version)[0].calibration.numpy().tolist()
+                start.training.get("calibration") or start.predictor.model.calibration.numpy().tolist()
             )
 
     def prepared(batch: pa.RecordBatch) -> Chunk:
@@ -113,30 +154,34 @@ def _encode_splits(
             chunk.pop("groups", None)
         return chunk
 
-    def parts() -> Iterator[tuple[int, Chunk]]:
-        random = np.random.default_rng(settings.seed)
+    def parts() -> Iterator[tuple[str, Chunk]]:
+        random, first = np.random.default_rng(settings.seed), 0
         jobs = (lambda b=batch, s=splits: (prepared(b), s) for batch, splits in examples.split_batches())
-        for chunk, splits in run_ahead(jobs, threads=1):
+        for (chunk, splits), is_recent in zip(run_ahead(jobs, threads=1), recent, strict=True):
             kept = negatives.positives(chunk) if settings.item else np.ones(len(splits), bool)
             if settings.downsample < 1:
                 kept = (chunk["labels"] > 0) | (random.random(len(splits)) < settings.downsample)
-            for split in (TRAIN, VALIDATION):
-                yield split, take(chunk, np.flatnonzero(kept & (splits == split)))
+            chosen = [splits == TRAIN, splits == VALIDATION, is_recent & (splits <= VALIDATION)]
+            for name, rows in zip(_SETS, chosen, strict=True):
+                yield name, take(chunk, np.flatnonzero(kept & rows))
+            places.append(first + np.flatnonzero(kept & (splits == VALIDATION)))
+            first += len(splits)
+            advance(int(np.count_nonzero(splits <= VALIDATION)))
 
+    places: list[np.ndarray] = []
     with contextlib.ExitStack() as stack:
-        writers = [stack.enter_context(EncodedRows.writer(folder / name)) for name in ("train", "validation")]
+        writers = {name: stack.enter_context(EncodedRows.writer(folder / name)) for name in _SETS}
         advance = stack.enter_context(
             progress("Encoding", examples.rows["train"] + examples.rows["validation"])
         )
-        for split, chunk in parts():
-            if split == TRAIN or not examples.has_file("validation"):
-                writers[split](chunk)
-                advance(len(chunk["ids"]))
+        for name, chunk in parts():
+            if name != "validation" or not examples.has_file("validation"):
+                writers[name](chunk)
         for chunk in map(prepared, examples.batches("validation") if examples.has_file("validation") else ()):
             if settings.item:
                 chunk = take(chunk, np.flatnonzero(negatives.positives(chunk)))
             # The file is not sampled, and the score is still that of the sampled rows.
-            writers[VALIDATION](weigh_negatives(chunk, file_rate * settings.downsample))
+            writers["validation"](weigh_negatives(chunk, file_rate * settings.downsample))
 
     train, validation = EncodedRows(folder / "train"), EncodedRows(folder / "validation")
     if not len(train):
@@ -146,7 +191,6 @@ def _encode_splits(
     elif task == "ranking":
         for rows in filter(len, (train, validation)):
             rows.sort_by_group()
-    # The whole log gives the click rate more exactly than its validation rows, if those are typical of it.
-    clicks, typical = summary["weighted_label_mean"], examples.about["validation_by"] == "random"
-    true_rate = clicks / (clicks + (1 - clicks) / file_rate) if typical and task == "binary" else None
-    return {"calibration": calibration, "file_rate": file_rate, "true_rate": true_rate}
+    elif not examples.has_file("validation"):
+        np.save(folder / _PLACES_FILE, np.concatenate(places))
+    return {"calibration": calibration, "file_rate": file_rate}

@@ -42,14 +42,16 @@ class Tuned:
 def tune(job: Job, models: Sequence[str], seconds: float, trials: int | None) -> list[Tuned]:
     """The best trial of each model, best first. Models take turns, and each gets at least one trial."""
     deadline, settings = time.monotonic() + seconds, job.settings
-    _, data, _ = prepare(job)
+    _, _, data, _ = prepare(job)
     job.store.clean()
     rows = len(data.train) + len(data.validation)
-    fitter = Fitter(data, rows, settings.negatives, settings.work_folder / "trial", job.cluster)
+    fitter = Fitter(data, rows, settings.negatives, job.store.work_folder / "trial", job.cluster)
     if not fitter.validation:
         raise InputError("There are too few rows to validate on, so there is nothing to tune by.")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = JournalStorage(JournalFileBackend(str(settings.work_folder / "trials.log"), _AlreadyLocked("")))
+    storage = JournalStorage(
+        JournalFileBackend(str(job.store.work_folder / "trials.log"), _AlreadyLocked(""))
+    )
     searches = [_Search(fitter, dataclasses.replace(settings, model=model), storage) for model in models]
 
     def wants_more(search: _Search) -> bool:

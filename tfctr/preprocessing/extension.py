@@ -8,22 +8,30 @@ import numpy as np
 
 from tfctr.errors import InputError
 from tfctr.preprocessing.encoder import FeatureEncoder
+from tfctr.preprocessing.encodings.plan import fit_feature
 from tfctr.preprocessing.statistics import Statistics
 from tfctr.preprocessing.vocabulary import FIRST_VALUE, select_entries, vocabulary_starts, with_coverage
 from tfctr.schema import Schema, Timestamp, Tokens
 
 
 def extend(
-    old: FeatureEncoder, schema: Schema, statistics: Statistics, max_age: float | None = None
+    old: FeatureEncoder,
+    schema: Schema,
+    statistics: Statistics,
+    max_age: float | None = None,
+    numeric_encoding: str = "quantile",
 ) -> tuple[FeatureEncoder, np.ndarray]:
     """The new encoder, and for each of its table rows the old one's row, or -1.
 
-    `schema` has the old features. Bin edges and list lengths stay put, and counts add up.
+    `schema` has the old features, and perhaps more after them.
+    Bin edges and list lengths stay put, and counts add up.
     """
     check_extensible(old.schema, schema)
     fitted = dict(old.fitted)
     for feature in schema.features:
-        if isinstance(feature, Timestamp):
+        if feature.name not in fitted:
+            fitted[feature.name] = fit_feature(feature, statistics, numeric_encoding)
+        elif isinstance(feature, Timestamp):
             hours = {*fitted[feature.name]["hours_of_week"], *statistics.of(feature)["hours_of_week"]}
             fitted[feature.name] = {**fitted[feature.name], "hours_of_week": sorted(hours)}
     entries, old_positions = select_entries(schema, statistics, old.entries, max_age, fitted)
@@ -31,8 +39,8 @@ def extend(
     new.set_state(fitted, entries, with_coverage(statistics, schema, entries, fitted))
 
     old_starts, new_starts = vocabulary_starts(old.entries, schema), vocabulary_starts(entries, schema)
-    old_rows = np.empty(new.layout.num_rows, np.int64)
-    for index, feature in enumerate(schema.features):
+    old_rows = np.full(new.layout.num_rows, -1)
+    for index, feature in enumerate(schema.features[: len(old.schema.features)]):
         for field in new.fields_of[feature.name]:
             if field.shares:
                 continue
@@ -53,10 +61,10 @@ def check_extensible(old: Schema, new: Schema) -> None:
         free = ("min_count", "max_size")
         return [{k: v for k, v in f.items() if k not in free} for f in schema.get_config()["features"]]
 
-    for before, now in itertools.zip_longest(meanings(old), meanings(new)):
+    for before, now in itertools.zip_longest(meanings(old), meanings(new)[: len(old.features)]):
         if before != now:
             raise InputError(
-                f'The feature "{(now or before)["name"]}" is not as in the old model. A warm start needs its '
+                f'The feature "{before["name"]}" is not as in the old model. A warm start needs its '
                 "features, in order, with their options. Use its schema, or train afresh."
             )
     if old.task != new.task:

@@ -59,7 +59,7 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
     tokens = {f.name: _Tokens(f) for f in schema.features if isinstance(f, Tokens)}
     names = [feature.name for feature in schema.features]
     whole = {names.index(column.feature.vocabulary): WholeNumberCheck() for column in tokens.values()}
-    rows, label_sums, latest = 0, np.zeros(4), None
+    rows, label_sums, latest, lowest, highest = 0, np.zeros(4), None, np.inf, -np.inf
     partial_counts = folder / "partial-counts.arrow"
     with pa.ipc.new_stream(str(partial_counts), COUNTS) as writer:
         for batch in batches:
@@ -68,6 +68,7 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
                 labels = batch[LABEL].to_numpy().astype(np.float64)
                 weights = batch[WEIGHT].to_numpy() if WEIGHT in batch.schema.names else np.ones_like(labels)
                 label_sums += [x.sum(dtype=float) for x in (labels, labels**2, weights, weights * labels)]
+                lowest, highest = labels.min(initial=lowest), labels.max(initial=highest)
             if TIME in batch.schema.names and len(batch):
                 latest = float(batch[TIME].to_numpy().max(initial=-np.inf if latest is None else latest))
             for name, number_column in numbers.items():
@@ -94,6 +95,7 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
         "rows": rows,
         "label_mean": mean,
         "label_deviation": max(mean_square - mean**2, 0.0) ** 0.5,
+        "label_range": [lowest, highest] if lowest <= highest else None,
         "weight_mean": weight_mean,
         "weighted_label_mean": weighted_label_mean / weight_mean if weight_mean else mean,
         "latest_time": latest,

@@ -4,7 +4,7 @@ import contextlib
 import json
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.serving import quantization, versions
 from tfctr.serving.columns import request_columns
 from tfctr.serving.folders import PathLike, is_version
+from tfctr.serving.lineage import Lineage, changing_lineage
 from tfctr.serving.metadata import ASSETS, assets_path, read_metadata, write_metadata
 from tfctr.serving.restorer import restore
 from tfctr.serving.samples import generated_rows
@@ -41,6 +42,7 @@ def export(
     metadata: Mapping[str, Any] | None = None,
     extra_files: Mapping[str, PathLike] | None = None,
     keep: int | None = None,
+    last_check: Callable[[Lineage], None] | None = None,
 ) -> Path:
     """Publish a SavedModel that takes raw columns as `directory/<next version>`, and return that path.
 
@@ -53,6 +55,7 @@ def export(
         metadata: JSON data to add to `assets.extra/tfctr.json`.
         extra_files: Files to copy into `assets.extra`, by name.
         keep: Afterwards delete all but this many of the newest versions, and those with a label.
+        last_check: Is given the folder's lineage just before publishing, and may raise to prevent that.
     """
     directory = Path(directory)
     quantization.check_kind(quantize)
@@ -70,7 +73,10 @@ def export(
                 _write_assets(staged / ASSETS, encoder, about, extra_files or {})
                 if validator:
                     validator.check(staged, model, encoder)
-            version = versions.publish(staged)
+            with changing_lineage(directory) as lineage:
+                if last_check:
+                    last_check(lineage)
+                version = versions.publish(staged)
     except (OSError, tf.errors.ResourceExhaustedError, tf.errors.UnknownError) as error:
         bad_path = isinstance(
             error, PermissionError | NotADirectoryError | FileExistsError | FileNotFoundError

@@ -1,21 +1,32 @@
 """From a version back to Keras."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import pyarrow.feather
+import pyarrow.parquet
 import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfctr.errors import InputError
 from tfctr.models import CTRModel
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.serving.folders import PathLike, resolve
+from tfctr.serving.folders import GRAPH_FILE, PathLike, resolve
 from tfctr.serving.metadata import ASSETS, read_metadata
 from tfctr.serving.scoring import probe, use_float32
 from tfctr.serving.weights import read_weights
+
+_READERS: dict[str, Callable[[Path], Any]] = {
+    **dict.fromkeys(["encoder.json", "statistics.json"], lambda file: json.loads(file.read_bytes())),
+    "vocabulary.parquet": pyarrow.parquet.read_metadata,
+    "catalogue.arrow": pyarrow.feather.read_table,
+}
 
 
 class NotRebuildable(InputError):
@@ -28,6 +39,17 @@ def restore(path: PathLike) -> tuple[keras.Model, FeatureEncoder]:
     metadata = read_metadata(version)
     encoder = restore_encoder(version)
     return restore_model(version, metadata, encoder), encoder
+
+
+def check_whole(version: Path) -> None:
+    """Name a version with a file that is missing or cut short. Nothing is kept in memory."""
+    with reading(version):
+        SavedModel.FromString((version / GRAPH_FILE).read_bytes()).meta_graphs[0]
+        weights = tf.train.load_checkpoint(str(version / "variables" / "variables"))
+        weights.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH")  # It is written last.
+        for file in (version / ASSETS).iterdir():
+            if read := _READERS.get(file.name):
+                read(file)
 
 
 def restore_encoder(version: Path) -> FeatureEncoder:
@@ -65,5 +87,8 @@ def reading(version: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, tf.errors.OpError) as error:
-        raise InputError(f"{version} is damaged: {error}\nCopy or export the version again.") from None
+    except (OSError, ValueError, LookupError, DecodeError, tf.errors.OpError) as error:
+        raise InputError(
+            f"{version} is damaged: {error}\n"
+            "Copy or export the version again, or roll it back with `tfctr versions`."
+        ) from None

@@ -9,7 +9,7 @@ from pathlib import Path
 from tfctr.errors import InputError
 from tfctr.serving import deployment
 from tfctr.serving.folders import PathLike, find_version, list_versions, numbered, resolve
-from tfctr.serving.metadata import read_metadata
+from tfctr.serving.lineage import Lineage, changing_lineage, record_lineage
 from tfctr.serving.staging import staging_folder
 from tfctr.terminal import logger
 from tfctr.whole_files import flush
@@ -39,9 +39,9 @@ def rollback(directory: PathLike, to: int | None = None) -> Path:
 
     Nothing is deleted, and a running server switches over as it does for any new version.
     """
-    source = _previous(Path(directory)) if to is None else find_version(directory, to)
     replaced = int(resolve(directory).name)
-    with staging_folder(Path(directory)) as staged:
+    with changing_lineage(directory) as lineage, staging_folder(Path(directory)) as staged:
+        source = _previous(Path(directory), lineage) if to is None else find_version(directory, to)
         shutil.copytree(source, staged, copy_function=_link_or_copy, dirs_exist_ok=True)
         version = publish(staged)
     logger.info(f"Version {version.name} is version {source.name} again.")
@@ -57,6 +57,7 @@ def rollback(directory: PathLike, to: int | None = None) -> Path:
 def prune(directory: PathLike, keep: int) -> list[Path]:
     """Delete all but the newest `keep` versions and those with a label. Returns what was deleted."""
     check_keep(keep)
+    record_lineage(directory)
     labelled = deployment.read_labels(directory).values()
     old = [version for version in list_versions(directory)[:-keep] if int(version.name) not in labelled]
     for version in old:
@@ -72,17 +73,14 @@ def check_keep(keep: int | None) -> None:
         raise InputError(f"The number of versions to keep is 1 or more, not {keep}.")
 
 
-def _previous(directory: Path) -> Path:
-    """The version before the one that first held the current model, so that two rollbacks go two back."""
-    current = read_metadata(directory)["export_id"]
-    earlier = None
-    for version in list_versions(directory):
-        if read_metadata(version)["export_id"] == current:
-            break
-        earlier = version
-    if earlier is None:
-        raise InputError(f"{directory} has no earlier model to roll back to.")
-    return earlier
+def _previous(directory: Path, lineage: Lineage) -> Path:
+    """The model that the served one replaced, or the last before it that is still here."""
+    entries = {version: lineage.entry_of(version) for version in list_versions(directory)}
+    for ancestor in lineage.ancestry[1:]:
+        for version, entry in entries.items():
+            if entry and entry.export_id == ancestor.export_id:
+                return version
+    raise InputError(f"{directory} has no earlier model to roll back to.")
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -13,8 +13,8 @@ from tfctr.data import LABEL
 from tfctr.data.table import plain
 from tfctr.pipeline.example_gen import Examples
 from tfctr.pipeline.report.run import Run
+from tfctr.pipeline.row_keys import GATE
 from tfctr.pipeline.scoring import SAMPLED_NEGATIVES
-from tfctr.pipeline.splitting import GATE
 
 SCORED_ROWS = 50_000
 _RAW_ROWS, _RAW_CELLS, _RAW_BATCHES = 20_000, 1_000_000, 16

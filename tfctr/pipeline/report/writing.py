@@ -24,7 +24,9 @@ def write_report(run: Run) -> Path | None:
         with _only_warning("TensorBoard's logs"):
             write_events(run, Path(settings.tensorboard, now.strftime(_NAME)), now)
     with _only_warning("The report"):
-        return _save(render_page(run, now), settings.work_folder / "reports" / f"{now.strftime(_NAME)}.html")
+        return _save(
+            render_page(run, now), run.job.store.work_folder / "reports" / f"{now.strftime(_NAME)}.html"
+        )
     return None
 
 

@@ -39,22 +39,27 @@ def numeric_encoding(rows: int) -> str:
 
 def candidate_models(given: Settings, task: str, layout: FeatureLayout, accelerated: bool) -> list[str]:
     """The models that a search tries, the one to beat first. With few rows, FFM often beats a network."""
-    for_network = (
-        given.hidden_units is not None or given.head or given.dropout or given.batch_size or given.precision
-    )
+    for_network = given.head or given.batch_size or given.precision or "ffm" not in given.possible_models
     ffm_fits = task != "ranking" and given.solver != "graph" and layout.num_fields <= _MOST_FFM_FIELDS
-    if given.model or for_network or accelerated or not ffm_fits:
-        return [given.model or "deepfm"]
-    return ["ffm"] if given.solver == "fused" else ["ffm", "deepfm"]
+    if given.model or "deepfm" not in given.possible_models:
+        return [_default_model(given)]
+    if for_network or accelerated or not ffm_fits:
+        return ["deepfm"]
+    return ["ffm", "deepfm"]
+
+
+def _default_model(given: Settings) -> str:
+    return given.model or ("deepfm" if "deepfm" in given.possible_models else "ffm")
 
 
 def resolve(given: Settings, task: str, layout: FeatureLayout, rows: int, accelerated: bool) -> Settings:
     """`accelerated` means a GPU, or more than one worker."""
-    model, order, small = given.model or "deepfm", given.order or 2, is_small(layout, rows)
+    model, order, small = _default_model(given), given.order or 2, is_small(layout, rows)
     fused_applies = model in ("linear", "fm", "ffm") and order == 2 and task != "ranking"
     if given.solver == "fused" and not fused_applies:
         raise InputError("--solver fused trains linear, ffm and fm of order 2, for clicks or regression.")
-    fused = given.solver == "fused" or (given.solver is None and fused_applies and not accelerated)
+    suits = given.l2_scaling == "frequency" or not (accelerated or given.batch_size)
+    fused = given.solver == "fused" or (given.solver is None and fused_applies and suits)
     scaling = given.l2_scaling or ("frequency" if fused and given.l2 is None else "uniform")
     if scaling == "frequency" and not fused:
         raise InputError("--l2-scaling frequency needs the fused solver.")

@@ -28,7 +28,7 @@ from tfctr.settings import Settings
 from tfctr.solvers import FusedSolver
 
 _MOST_ROWS_A_CHECK = 5_000_000
-_EPOCHS_WITHOUT_VALIDATION = 5  # for a log too short to spare any
+_EPOCHS_WITHOUT_VALIDATION, _WARM_EPOCHS = 5, 2  # for a log too short to spare any
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,9 @@ class Fitter:
 
     def resolve(self, given: Settings) -> Settings:
         if not self.validation and given.epochs is None:
-            given = dataclasses.replace(given, epochs=_EPOCHS_WITHOUT_VALIDATION)
+            given = dataclasses.replace(
+                given, epochs=_WARM_EPOCHS if self.warm_start else _EPOCHS_WITHOUT_VALIDATION
+            )
         return defaults.resolve(
             given, self.task, self.data.encoder.layout, self.rows, self.cluster.is_accelerated
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,13 @@ import numpy as np
 from tfctr.errors import InputError
 from tfctr.pipeline.artifacts import Artifact
 from tfctr.pipeline.published import Published
-from tfctr.pipeline.training.arrays import assign, read_arrays
+from tfctr.pipeline.training.arrays import assign, load_arrays, read_arrays, weights_of
 from tfctr.pipeline.training.engines import Engine, id_tables
 from tfctr.serving.restorer import restore
 from tfctr.settings import MODELS, Settings
 from tfctr.terminal import logger
 
-STATE_FILE = "optimizer"
+WEIGHTS_FILE, STATE_FILE = "weights", "optimizer"
 _SHAPE = ("embedding_dim", "order", "hidden_units", "head")
 
 
@@ -32,7 +33,8 @@ def inherit(settings: Settings, start: Published) -> Settings:
                 f"--{name.replace('_', '-')} is {getattr(settings, name)}, and {start.version} has {value}. "
                 "A warm start keeps the model's shape."
             )
-    return dataclasses.replace(settings, **shape)
+    (settings := dataclasses.replace(settings, **shape)).check_all_are_used()
+    return settings
 
 
 def _plain(value: Any) -> Any:
@@ -49,24 +51,44 @@ class WarmStart:
                 f"The optimizer state of {start.version} is not in the work folder, so it starts anew."
             )
 
+    @functools.cached_property
+    def _old(self) -> Any:
+        """The previous model. A quantized export has rounded weights, and the work folder the true ones."""
+        if not (self._start.metadata["quantize"] and self._trained):
+            return self._start.predictor.model
+        model, _ = restore(self._start.version)
+        load_arrays(self._trained.path / WEIGHTS_FILE, weights_of(model))
+        return model
+
     def apply(self, engine: Engine, calibration: list[float]) -> None:
         """`calibration` is what will turn the new model's score into the true one."""
-        model, (old, _) = engine.model, restore(self._start.version)
+        model, old = engine.model, self._old
         tables = id_tables(model)
         for new_weight, old_weight in zip(model.trainable_weights, old.trainable_weights, strict=True):
-            self._carry(new_weight, old_weight.numpy(), any(new_weight is table for table in tables))
-        # The old score may be that of rows sampled at another rate.
-        _, old_shift = self._start.training.get("calibration", old.calibration.numpy())
-        model.bias.assign_add([(old_shift - calibration[1]) / calibration[0]])
+            self._carry(model, new_weight, old_weight.numpy(), any(new_weight is table for table in tables))
+        # Start at the mean that was served, although the rows may now be sampled at another rate.
+        scale, shift = old.calibration.numpy()
+        if not np.isclose(scale, calibration[0]):  # Platt's shift goes with its scale.
+            _, shift = self._start.training.get("calibration", (scale, shift))
+        model.bias.assign_add([(shift - calibration[1]) / calibration[0]])
         if self._trained:
             state = engine.optimizer_state
             for name, values in read_arrays(self._trained.path / STATE_FILE):
                 if name in state:  # The other solver's state is of no use.
-                    self._carry(state[name], values, name.endswith("by_row"))
+                    self._carry(model, state[name], values, name.endswith("by_row"))
 
-    def _carry(self, target: Any, values: np.ndarray, by_row: bool) -> None:
+    def _carry(self, model: Any, target: Any, old: np.ndarray, by_row: bool) -> None:
+        """Old numbers keep their meaning. Those of new ids and of added fields keep their first values."""
+        if not by_row and tuple(target.shape) == old.shape:
+            return assign(target, old)
+        values, places = np.array(target), np.arange(len(old))
         if by_row:
-            kept = self._old_rows >= 0
-            values, old_values = np.array(target), values
-            values[kept] = old_values[self._old_rows[kept]]
-        assign(target, values)
+            places = np.flatnonzero(self._old_rows >= 0)
+            old = old[self._old_rows[places]]
+        elif getattr(model, "head", None) == "concat" and values.shape == tuple(
+            model.output_layer.kernel.shape
+        ):
+            fields = self._old.layout.num_fields  # Its first inputs are one a field.
+            places[fields:] += model.layout.num_fields - fields
+        values.reshape(len(values), -1)[places, : old[0].size] = old.reshape(len(old), -1)
+        return assign(target, values)

@@ -1,0 +1,112 @@
+"""What a model's predictions for rows that it has not seen say about those rows' labels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfctr.chunks import Chunk
+from tfctr.pipeline.training.calibration import logit
+
+_SIGNIFICANT = 3  # standard errors
+_RATE_BROKEN, _RATE_NOTABLE = 1.5, 1.2  # times more or fewer clicks than predicted
+_MEAN_BROKEN, _MEAN_NOTABLE = 0.5, 0.2  # of a regression's labels, in their standard deviations
+# The share of its usual correlation that a model must keep. Validation rows are from the same day as the
+# training rows, and so promise more than the next day gives.
+_KEPT_OF_NEW_ROWS, _KEPT_OF_VALIDATION = 0.6, 0.35
+_PROFILED_IDS = 200
+
+
+class Finding(NamedTuple):
+    text: str
+    signs: dict[str, Any]  # empty for a change that is only worth a warning
+
+
+class Signal(NamedTuple):
+    """The correlation of a model's scores with the labels. Shuffled labels have none."""
+
+    value: float
+    error: float
+    on_new_rows: bool = True
+
+    @classmethod
+    def of(cls, task: str, scored: Chunk, counts: bool = False) -> Signal:
+        weights, squares = _weights(scored, counts)
+        scores = (
+            logit(scored["predictions"]) if task == "binary" else scored["predictions"].astype(np.float64)
+        )
+        x, y = (column - np.average(column, weights=weights) for column in (scores, scored["labels"]))
+        if not (spread := math.sqrt((weights @ x**2) * (weights @ y**2))) > 1e-12:
+            return cls(0.0, 1.0)
+        return cls(float(weights @ (x * y) / spread), math.sqrt(squares @ (x * y) ** 2) / spread)
+
+    @property
+    def is_real(self) -> bool:
+        return self.value > _SIGNIFICANT * self.error
+
+    def can_be_missed(self, found: Signal) -> bool:
+        """Whether rows as few as `found`'s could have shuffled labels, and still pass."""
+        return self.value < (_SIGNIFICANT + 1) * math.hypot(self.error, found.error)
+
+
+def lost_signal(found: Signal, usual: Signal) -> str | None:
+    kept = _KEPT_OF_NEW_ROWS if usual.on_new_rows else _KEPT_OF_VALIDATION
+    noise = _SIGNIFICANT * math.hypot(found.error, usual.error)
+    if found.value < min(kept * usual.value, usual.value - noise) and usual.value > 0:
+        return (
+            f"The labels no longer follow the features: the published model's scores have a correlation of "
+            f"{found.value:.2f} with them, where {usual.value:.2f} is usual."
+        )
+    return None
+
+
+def moved_level(task: str, scored: Chunk, statistics: Mapping[str, Any], counts: bool) -> Finding | None:
+    """Whether the mean label differs from the mean prediction by more than ordinary movement."""
+    weights, squares = _weights(scored, counts)
+    actual, predicted = (float(np.average(scored[key], weights=weights)) for key in ("labels", "predictions"))
+    if task == "binary":
+        rare = min(predicted, 1 - predicted) + 1e-12
+        noise = (
+            math.sqrt(squares @ (scored["predictions"] * (1 - scored["predictions"]))) / weights.sum() / rare
+        )
+        ratio = (actual if predicted < 0.5 else 1 - actual) / rare
+        change, broken, notable = math.log(max(ratio, 1e-3)), math.log(_RATE_BROKEN), math.log(_RATE_NOTABLE)
+        beyond_noise = abs(ratio - 1) - _SIGNIFICANT * noise
+        text = f"The label's rate is {actual:.3%}, where the published model predicts {predicted:.3%}."
+    elif task == "regression" and (deviation := statistics.get("label_deviation")):
+        shift, broken, notable = (actual - predicted) / deviation, _MEAN_BROKEN, _MEAN_NOTABLE
+        change = math.copysign(abs(shift) if abs(shift) < 1 else 1 + math.log(abs(shift)), shift)
+        beyond_noise = abs(shift) - _SIGNIFICANT * math.sqrt(squares.sum()) / weights.sum()
+        text = f"The label's mean is {actual:.4g}, where the published model predicts {predicted:.4g}."
+    else:
+        return None
+    if abs(change) > broken and beyond_noise > notable / 2:
+        return Finding(text, {"level": change})
+    return Finding(text, {}) if abs(change) > notable and beyond_noise > 0 else None
+
+
+def profile(rows: np.ndarray, scored: Chunk, counts: bool) -> dict[str, float]:
+    """For the most frequent table rows, how far their labels are above the mean, as z-scores.
+
+    Two days on which the world has changed alike have similar ones. Two with shuffled labels do not.
+    """
+    weights, squares = _weights(scored, counts)
+    deviations = scored["labels"] - np.average(scored["labels"], weights=weights)
+    present = rows >= 0
+    distinct, places = np.unique(rows[present], return_inverse=True)
+
+    def summed(values: np.ndarray) -> np.ndarray:
+        return np.bincount(places, np.broadcast_to(values[:, None], rows.shape)[present])
+
+    scores = summed(weights * deviations) / np.sqrt(summed(squares * deviations**2) + 1e-30)
+    frequent = np.argsort(-np.bincount(places))[:_PROFILED_IDS]
+    return {str(distinct[i]): round(float(scores[i]), 1) for i in frequent}
+
+
+def _weights(scored: Chunk, counts: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's weight, and what it multiplies the row's variance by."""
+    weights = np.asarray(scored.get("weights", np.ones(len(scored["labels"]))), np.float64)
+    return weights, weights if counts else weights**2
