@@ -4,6 +4,7 @@ import pytest
 
 import tfctr
 from tests.serving import logs
+from tfctr.serving import archive, deployment, mending
 from tfctr.serving.runtime_process import RuntimeProcess
 
 
@@ -51,3 +52,14 @@ def server(_stand_in):
     _stand_in.outages = 0
     yield _stand_in
     _stand_in.open.set()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The deployment code's time. It passes only in `sleep`, and with it a stand-in server's."""
+    from tests.serving.traffic import SimulatedTraffic
+
+    simulated = SimulatedTraffic()
+    for module in (archive, deployment, mending):
+        monkeypatch.setattr(module, "time", simulated)
+    return simulated

@@ -1,6 +1,7 @@
 """A strict stand-in for TensorFlow Serving on loopback, with the C++ runtime behind it.
 
-It keeps the real server's rules for requests, and its protobufs for gRPC and metadata.
+It keeps the real server's rules for requests, and its protobufs for gRPC and metadata. Its rules for versions
+and labels are in stand_in_versions.py.
 """
 
 import base64

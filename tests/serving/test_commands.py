@@ -78,3 +78,20 @@ def test_export_label_roll_back_and_prune(version, tmp_path):
     ]
     with pytest.raises(InputError, match="NAME=VERSION"):
         run(versions, folder, "--label", "stable")
+
+
+def test_the_old_path_of_an_archived_version_still_works_as_the_model(version, tmp_path):
+    folder = tmp_path / "ctr"
+    for number in "123":
+        shutil.copytree(version, folder / number)
+    run(versions, folder, "--deploy")
+    assert not (folder / "1").exists()
+    assert "/v1/models/ctr:predict" in run(request, folder / "1")
+    assert run(export, folder / "1") == f"{folder / '4'}\n"
+
+
+def test_an_export_that_cannot_be_deployed_is_not_published(version, tmp_path):
+    (tmp_path / "2024").mkdir()
+    with pytest.raises(InputError, match="2024 is not a version"):
+        run(export, version, "--output", tmp_path, "--deploy")
+    assert [path.name for path in tmp_path.iterdir()] == ["2024"]

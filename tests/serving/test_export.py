@@ -209,7 +209,7 @@ def test_bad_arguments_are_refused_before_anything_is_written(small_encoder, ver
         ("1 or more", (model, small_encoder, tmp_path), {"keep": 0}),
         ("was built for", (tfctr.Linear([3, 3, 3]), small_encoder, tmp_path), {}),
         ("is one version", (model, small_encoder, version), {}),
-        ("File exists", (model, small_encoder, tmp_path / "file"), {}),
+        ("not a folder", (model, small_encoder, tmp_path / "file"), {}),
         ("one number a row", (functional(layout, keras.layers.Dense(2)), small_encoder, tmp_path), {}),
     ]:
         with pytest.raises(InputError, match=cause):

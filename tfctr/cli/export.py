@@ -26,10 +26,13 @@ def export(
 ) -> None:
     """Export a model again as a new version, perhaps with smaller tables."""
     from tfctr.machine import start_tensorflow
-    from tfctr.serving import deployment, versions
+    from tfctr.serving import deployment, folders, versions
 
     source = versions.resolve(model)
-    versions.check_keep(keep)
+    output = output or folders.model_folder(source)
+    versions.check_publishable(output, keep)
+    if deploy:
+        deployment.check_deployable(output)
 
     start_tensorflow()
     from tfctr.serving.exporter import export_again

@@ -1,60 +1,41 @@
-"""`models.config` and `compose.yaml`, which serve a model folder with TensorFlow Serving's image."""
+"""Keep a model folder as a running TensorFlow Serving needs it, while versions and labels change."""
 
-import json
+import contextlib
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from filelock import FileLock
 
-from tfctr.errors import InputError, check_format_version
-from tfctr.serving.folders import PathLike, find_version, is_version, list_versions, require_model_folder
-from tfctr.whole_files import replacing
+from tfctr.errors import InputError
+from tfctr.serving import archive, deployment_files, mending, ownership
+from tfctr.serving.deployment_files import Deployment, read_deployment
+from tfctr.serving.folders import (
+    ARCHIVE,
+    PathLike,
+    find_version,
+    is_pruned,
+    list_versions,
+    model_folder,
+    number_of,
+    numbered,
+    require_model_folder,
+)
 
-FORMAT_VERSION = 1
-LABELS_FILE = "labels.json"
-
-_MODELS_CONFIG = """\
-# tfctr rewrites this file whenever the versions or the labels change.
-model_config_list {{
-  config {{
-    name: "{name}"
-    base_path: "/models/{name}"
-    model_platform: "tensorflow"
-    model_version_policy {{ specific {{ {versions} }} }}
-{labels}  }}
-}}
-"""
-
-_COMPOSE = """\
-services:
-  serving:
-    image: tensorflow/serving
-    command:
-      - --model_config_file=/models/{name}/models.config
-      - --model_config_file_poll_wait_seconds=5
-      - --allow_version_labels_for_unavailable_models=true
-      # Server-side batching wants columns of one length, which breaks the rank signature.
-      - --enable_batching=false
-    # The server has no authentication, so only this machine may reach it.
-    ports:
-      - "127.0.0.1:8500:8500"
-      - "127.0.0.1:8501:8501"
-    volumes:
-      - .:/models/{name}:ro
-    restart: unless-stopped
-"""
+_LOCK_FILE = ".deployment.lock"
 
 
 def model_name(path: PathLike) -> str:
     """The name that a model folder, or a version in it, is served under."""
-    path = Path(path).resolve()
-    directory = path.parent if is_version(path) else path
-    return _read(directory).get("name") or re.sub(r"[^A-Za-z0-9_-]", "_", directory.name)
+    directory = model_folder(Path(path))
+    deployed = read_deployment(directory)
+    return deployed.name if deployed else re.sub(r"[^A-Za-z0-9_-]", "_", directory.name)
 
 
 def read_labels(directory: PathLike) -> dict[str, int]:
-    return _read(Path(directory)).get("labels", {})
+    deployed = read_deployment(Path(directory))
+    return deployed.labels if deployed else {}
 
 
 def deploy(directory: PathLike, labels: Mapping[str, int | None] | None = None) -> None:
@@ -64,53 +45,75 @@ def deploy(directory: PathLike, labels: Mapping[str, int | None] | None = None) 
     """
     directory, changes = Path(directory), dict(labels or {})
     require_model_folder(directory)
-    for label, number in changes.items():
+    check_deployable(directory)
+    for label in changes:
         if not re.fullmatch(r"\w+", label, re.ASCII):
             raise InputError(f'A label is made of letters, digits and "_", unlike "{label}".')
-        if number is not None:
-            find_version(directory, number)
-    with FileLock(directory / ".deployment.lock"):
-        name, current = model_name(directory), read_labels(directory)
-        newest = int(list_versions(directory)[-1].name)
-        merged = {key: n for key, n in {**current, **changes}.items() if n is not None}
-        for label in current:
-            if merged.get(label, newest) not in (newest, *current.values()):
-                raise InputError(
-                    f'A running server refuses to move "{label}" to version {merged[label]}, which it has '
-                    "not loaded. First give that version a new label, and let the server load it."
-                )
-        files = {
-            LABELS_FILE: json.dumps({"format_version": FORMAT_VERSION, "name": name, "labels": merged}),
-            "models.config": _models_config(name, newest, merged),
-        }
-        if not (directory / "compose.yaml").exists():
-            files["compose.yaml"] = _COMPOSE.format(name=name)
-        for file, text in files.items():
-            with replacing(directory / file) as partial:
-                partial.write_text(text, encoding="utf-8")
+    with FileLock(directory / _LOCK_FILE):
+        for number in changes.values():
+            if number is not None:
+                find_version(directory, number)
+        _update(directory, changes)
 
 
-def refresh(directory: PathLike) -> None:
-    """Bring `models.config` up to date, if the folder has been deployed."""
-    if _read(Path(directory)):
-        deploy(directory)
+def check_deployable(directory: Path) -> None:
+    """Raise InputError unless the deployment files may be written, and the versions moved."""
+    ownership.require_writable(directory)
+    deployment_files.require_own_files(directory)
+    ownership.require_own_versions(directory)
+    ownership.require_only_versions(directory)
 
 
-def _models_config(name: str, newest: int, labels: Mapping[str, int]) -> str:
-    return _MODELS_CONFIG.format(
-        name=name,
-        versions=" ".join(f"versions: {number}" for number in sorted({newest, *labels.values()})),
-        labels="".join(f'    version_labels {{ key: "{key}" value: {n} }}\n' for key, n in labels.items()),
-    )
+@contextlib.contextmanager
+def changing_versions(directory: Path) -> Iterator[None]:
+    """Add or prune versions in this block. Afterwards the pruned ones go, and a deployment is up to date."""
+    if read_deployment(directory):
+        with FileLock(directory / _LOCK_FILE):
+            yield
+            _update(directory, {})
+    else:
+        yield
+        _delete_pruned(directory)
+        _delete_pruned(directory / ARCHIVE)
 
 
-def _read(directory: Path) -> dict:
-    file = directory / LABELS_FILE
-    if not file.is_file():
-        return {}
+def _update(directory: Path, changes: Mapping[str, int | None]) -> None:
+    old = read_deployment(directory) or Deployment(model_name(directory))
+    versions = list_versions(directory)
+    labels = {label: number for label, number in {**old.labels, **changes}.items() if number is not None}
+    in_use = {number_of(versions[-1]), *labels.values()}
+    listed = deployment_files.listed_versions(directory)
+    stuck_at = mending.stuck_version(directory, old, listed) if listed else None
+    just_used = _in_use_so_far(directory, old) | listed | ({stuck_at} if stuck_at else set())
+    last_used = old.last_used | dict.fromkeys(just_used, time.time())
+
+    for version in versions:
+        if number_of(version) in in_use:
+            archive.bring_back(version)
+    # Before the config is written: under a new one, a server loads whatever is still in sight.
+    archive.retire_unused(directory, in_use, last_used, labelled=bool(labels))
+    _delete_pruned(directory / ARCHIVE)
     try:
-        state = json.loads(file.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{file} cannot be read: {error}. Delete it and set the labels again.") from None
-    check_format_version(state.get("format_version"), FORMAT_VERSION, str(file))
-    return state
+        if listed:
+            deployment_files.pin_image(directory, old.name)
+        if stuck_at:
+            mending.free_stuck_server(directory, old, stuck_at)
+    finally:
+        in_sight = set(map(number_of, numbered(directory)))
+        last_used = {number: when for number, when in last_used.items() if number in in_sight}
+        deployment_files.write_deployment(
+            directory, Deployment(old.name, labels, number_of(versions[-1]), last_used)
+        )
+    archive.make_room(directory, in_use, last_used)
+
+
+def _in_use_so_far(directory: Path, old: Deployment) -> set[int]:
+    """The versions that have had a label, or been the newest, since the last update."""
+    numbers = [number_of(version) for version in numbered(directory)]
+    newest = numbers[-2:] if old.newest is None else [number for number in numbers if number >= old.newest]
+    return {*old.labels.values(), *newest}
+
+
+def _delete_pruned(folder: Path) -> None:
+    for version in filter(is_pruned, numbered(folder)):
+        archive.delete(version)

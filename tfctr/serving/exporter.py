@@ -17,7 +17,7 @@ from tfctr.models import CTRModel
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.serving import quantization, versions
 from tfctr.serving.columns import request_columns
-from tfctr.serving.folders import PathLike, is_version
+from tfctr.serving.folders import PathLike, model_folder
 from tfctr.serving.metadata import ASSETS, assets_path, read_metadata, write_metadata
 from tfctr.serving.restorer import restore
 from tfctr.serving.samples import generated_rows
@@ -56,10 +56,8 @@ def export(
     """
     directory = Path(directory)
     quantization.check_kind(quantize)
-    versions.check_keep(keep)
+    versions.check_publishable(directory, keep)
     _check_pair(model, encoder)
-    if is_version(directory):
-        raise InputError(f"{directory} is one version. Export to the model folder that holds it.")
     try:
         with contextlib.ExitStack() as stack:
             staged = stack.enter_context(staging_folder(directory))
@@ -85,7 +83,7 @@ def export_again(path: PathLike, directory: PathLike | None = None, **options: A
     """Export a version anew, with its metadata and files, by default into its own model folder."""
     version = versions.resolve(path)
     files = {file.name: file for file in assets_path(version).iterdir()}
-    directory = version.resolve().parent if directory is None else directory
+    directory = model_folder(version) if directory is None else directory
     return export(*restore(version), directory, metadata=read_metadata(version), extra_files=files, **options)
 
 

@@ -7,28 +7,58 @@ from tfctr.errors import InputError
 
 PathLike = str | os.PathLike[str]
 GRAPH_FILE = "saved_model.pb"
+ARCHIVE = "tfctr-archive"  # In a deployed folder, the versions that the server is not to load.
+PRUNED_FILE = "tfctr-pruned"  # In a version that is deleted as soon as no server can be using it.
 
 
 def is_version(path: Path) -> bool:
     return (path / GRAPH_FILE).is_file()
 
 
+def is_pruned(version: Path) -> bool:
+    return (version / PRUNED_FILE).exists()
+
+
 def numbered(directory: Path) -> list[Path]:
     """Whatever in `directory` is named by an integer, in order."""
     children = directory.iterdir() if directory.is_dir() else ()
-    return sorted((p for p in children if p.name.isascii() and p.name.isdigit()), key=lambda p: int(p.name))
+    return sorted((p for p in children if p.name.isascii() and p.name.isdigit()), key=number_of)
+
+
+def number_of(version: Path) -> int:
+    return int(version.name)
+
+
+def all_numbered(directory: Path) -> list[Path]:
+    """The same, with what is in the archive."""
+    return sorted([*numbered(directory), *numbered(directory / ARCHIVE)], key=number_of)
 
 
 def list_versions(directory: PathLike) -> list[Path]:
-    """The versions in a model folder, oldest first. A folder that does not exist has none."""
-    return [path for path in numbered(Path(directory)) if is_version(path)]
+    """The versions in a model folder, archived ones too, oldest first. A missing folder has none."""
+    return [path for path in all_numbered(Path(directory)) if is_version(path) and not is_pruned(path)]
+
+
+def version_at(path: Path) -> Path | None:
+    """The version that `path` names, also if it has since moved into the archive or out of it."""
+    places = [path, path.parent / ARCHIVE / path.name]
+    if path.parent.name == ARCHIVE:
+        places.append(path.parent.parent / path.name)
+    return next(filter(is_version, places), None)
+
+
+def model_folder(path: Path) -> Path:
+    """The model folder that holds a version, or `path` itself if it is no version."""
+    path = path.resolve()
+    folder = path.parent if version_at(path) else path
+    return folder.parent if folder.name == ARCHIVE else folder
 
 
 def resolve(path: PathLike) -> Path:
-    """The newest version in a model folder, or `path` itself if it is a version."""
+    """The newest version in a model folder, or the version that `path` names."""
     path = Path(path)
-    if is_version(path):
-        return path
+    if version := version_at(path):
+        return version
     if versions := list_versions(path):
         return versions[-1]
     cause = "holds no exported model" if path.exists() else "does not exist"
@@ -36,12 +66,18 @@ def resolve(path: PathLike) -> Path:
 
 
 def find_version(directory: PathLike, number: int) -> Path:
-    versions = {int(version.name): version for version in list_versions(directory)}
+    versions = {number_of(version): version for version in list_versions(directory)}
     if number not in versions:
         raise InputError(f"{directory} has no version {number}. Its versions are {list(versions)}.")
     return versions[number]
 
 
+def refuse_part_of_model_folder(path: Path) -> None:
+    if model_folder(path) != path.resolve():
+        part = "one version" if version_at(path) else "an archive of versions"
+        raise InputError(f"{path} is {part}. Give the model folder that holds it.")
+
+
 def require_model_folder(directory: Path) -> None:
-    if resolve(directory) == directory:
-        raise InputError(f"{directory} is one version. Give the model folder that holds it.")
+    resolve(directory)
+    refuse_part_of_model_folder(directory)

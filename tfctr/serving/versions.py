@@ -7,30 +7,52 @@ import shutil
 from pathlib import Path
 
 from tfctr.errors import InputError
-from tfctr.serving import deployment
-from tfctr.serving.folders import PathLike, find_version, list_versions, numbered, resolve
+from tfctr.serving import deployment, deployment_files, ownership
+from tfctr.serving.folders import (
+    PRUNED_FILE,
+    PathLike,
+    all_numbered,
+    find_version,
+    list_versions,
+    number_of,
+    refuse_part_of_model_folder,
+    resolve,
+)
 from tfctr.serving.metadata import read_metadata
 from tfctr.serving.staging import staging_folder
 from tfctr.terminal import logger
 from tfctr.whole_files import flush
 
-__all__ = ["check_keep", "list_versions", "prune", "publish", "resolve", "rollback"]
+__all__ = ["check_keep", "check_publishable", "list_versions", "prune", "publish", "resolve", "rollback"]
+
+
+def check_publishable(directory: PathLike, keep: int | None = None) -> None:
+    """Raise InputError if a new version, or the pruning after it, would be refused. Nothing is changed."""
+    directory = Path(directory)
+    check_keep(keep)
+    ownership.require_writable(directory)
+    refuse_part_of_model_folder(directory)
+    deployment_files.require_own_files(directory)
+    if deployment_files.read_deployment(directory):
+        deployment.check_deployable(directory)
+    elif keep is not None:
+        ownership.require_own_versions(directory)
 
 
 def publish(staged: Path) -> Path:
     """Give a finished staging folder the next free number, in one step."""
     directory = staged.parent
     flush(*staged.rglob("*"), staged)
-    while True:
-        version = directory / str(max((int(path.name) for path in numbered(directory)), default=0) + 1)
-        try:
-            staged.rename(version)
-            break
-        except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Else another run took the number.
-                raise
-    flush(directory)
-    deployment.refresh(directory)
+    with deployment.changing_versions(directory):
+        while True:
+            version = directory / str(_last_number(directory) + 1)
+            try:
+                staged.rename(version)
+                break
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Else another run took the number.
+                    raise
+        flush(directory)
     return version
 
 
@@ -39,6 +61,8 @@ def rollback(directory: PathLike, to: int | None = None) -> Path:
 
     Nothing is deleted, and a running server switches over as it does for any new version.
     """
+    check_publishable(directory)
+    ownership.require_own_versions(Path(directory))
     source = _previous(Path(directory)) if to is None else find_version(directory, to)
     replaced = int(resolve(directory).name)
     with staging_folder(Path(directory)) as staged:
@@ -49,27 +73,40 @@ def rollback(directory: PathLike, to: int | None = None) -> Path:
         if number == replaced:
             logger.warning(
                 f'The label "{label}" still names version {number}. '
-                f"Once the server has loaded version {version.name}, pass --label {label}={version.name}."
+                f"To move it, pass --label {label}={version.name}."
             )
     return version
 
 
 def prune(directory: PathLike, keep: int) -> list[Path]:
-    """Delete all but the newest `keep` versions and those with a label. Returns what was deleted."""
-    check_keep(keep)
-    labelled = deployment.read_labels(directory).values()
-    old = [version for version in list_versions(directory)[:-keep] if int(version.name) not in labelled]
-    for version in old:
-        # Out of the server's sight first, so that it never meets half a version. Another run may be faster.
-        with staging_folder(Path(directory)) as trash, contextlib.suppress(FileNotFoundError):
-            version.rename(trash / version.name)
-    deployment.refresh(directory)
+    """Delete all but the newest `keep` versions and those with a label. Returns what was deleted.
+
+    In a deployed folder, the files of one that a server may still be using go at a later publish or prune.
+    """
+    check_publishable(directory, keep)
+    with deployment.changing_versions(Path(directory)):
+        labelled = deployment.read_labels(directory).values()
+        old = [version for version in list_versions(directory)[:-keep] if number_of(version) not in labelled]
+        for version in old:
+            with contextlib.suppress(FileNotFoundError):  # Another run may be faster.
+                (version / PRUNED_FILE).touch()
+    for version in filter(Path.exists, old):
+        logger.info(
+            f"A server may still be using version {version.name}, "
+            "so its files stay until a later publish or --keep."
+        )
     return old
 
 
 def check_keep(keep: int | None) -> None:
     if keep is not None and keep < 1:
         raise InputError(f"The number of versions to keep is 1 or more, not {keep}.")
+
+
+def _last_number(directory: Path) -> int:
+    """A server may still hold a version that was deleted by hand, so a deployment remembers its number."""
+    deployed = deployment_files.read_deployment(directory)
+    return max([(deployed and deployed.newest) or 0, *map(number_of, all_numbered(directory))])
 
 
 def _previous(directory: Path) -> Path:
