@@ -1,5 +1,4 @@
 import json
-import shutil
 import socket
 import subprocess
 import sys
@@ -7,11 +6,13 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import urllib3
 from numpy.testing import assert_allclose
 
 import tfctr
 from tests.serving import logs
 from tests.serving.logs import COLUMNS, keras_predictions
+from tests.serving.traffic import needs_real_server
 from tfctr.errors import InputError
 from tfctr.serving import Client, ServerError
 from tfctr.serving.rest_transport import request_body
@@ -173,9 +174,7 @@ def test_float32_values_survive_json_exactly():
     assert request_body("rank", {"x": np.float32([[0.1, -np.inf]])})["inputs"]["x"] == [[0.1, -np.inf]]
 
 
-@pytest.mark.skipif(
-    not shutil.which("tensorflow_model_server"), reason="tensorflow_model_server is not on PATH"
-)
+@needs_real_server
 def test_the_real_server_answers_over_rest_and_grpc(version, expected):
     with socket.socket() as first, socket.socket() as second:
         first.bind(("127.0.0.1", 0))
@@ -192,5 +191,12 @@ def test_the_real_server_answers_over_rest_and_grpc(version, expected):
                 with Client(f"{scheme}://127.0.0.1:{port}", "ctr", retries=30) as client:
                     assert_allclose(client.predict(ROWS), expected[:3], atol=1e-5)
                     assert_allclose(client.rank({"user": 7}, COLUMNS)[0], expected[0], atol=1e-5)
+            url = f"http://127.0.0.1:{ports['http']}/v1/models/ctr"
+            body = {"signature_name": "rank", "inputs": COLUMNS | {"user": "7"}}
+            error = urllib3.request("POST", f"{url}:predict", body=json.dumps(body)).json()["error"]
+            assert "The column user must be a list" in error
+            for vector, status in [([0, 0.5, 1], 400), ([0.0, 0.5, 1.0], 200), ([0, 1, 2], 200)]:
+                body = {"signature_name": "classify", "examples": [{"self": vector}]}
+                assert urllib3.request("POST", f"{url}:classify", json=body).status == status
         finally:
             server.kill()

@@ -1,5 +1,6 @@
 """Every signature, run in the C++ runtime, against the Keras model."""
 
+import contextlib
 import dataclasses
 import itertools
 
@@ -16,6 +17,7 @@ from tests.serving.logs import COLUMNS, keras_predictions
 from tests.serving.stand_in import signatures_of
 from tfctr.serving.example_parser import parse_examples
 from tfctr.serving.ranking import rank_candidates
+from tfctr.serving.runtime_process import RuntimeProcess
 
 
 def example(features):
@@ -57,6 +59,14 @@ def expected(model, encoder):
     return predictions
 
 
+@pytest.fixture(scope="module")
+def loaded(version):
+    """A runtime of its own, since loading takes longer than the many small tests that use it."""
+    with contextlib.closing(RuntimeProcess()) as process:
+        process.load(version)
+        yield process
+
+
 def test_a_row_gives_one_number_through_every_path_alone_or_in_a_batch(runtime, version, expected):
     runtime.load(version)
     predictor = tfctr.load(version)
@@ -85,7 +95,7 @@ def test_one_user_and_500_candidates_are_one_request(runtime, version, model, en
     assert_close(
         runtime.run("rank", shared | candidates)["prediction"], keras_predictions(model, encoder, full)
     )
-    with pytest.raises(RuntimeError, match=r"one value that all candidates share.*\[a b\]"):
+    with pytest.raises(RuntimeError, match=r"column a b must .* once if all candidates share it"):
         runtime.run("rank", shared | candidates | {"a b": [1.0, 2.0]})
 
 
@@ -123,6 +133,83 @@ def test_no_shape_of_request_brings_the_runtime_down(runtime, version):
     ]:
         with pytest.raises(RuntimeError, match=r"^(?!The process ended)"):
             runtime.run(signature, inputs)
+
+
+@pytest.mark.parametrize("signature", ["serving_default", "rank"])
+@pytest.mark.parametrize("name", COLUMNS)
+def test_a_column_of_the_wrong_shape_is_named(signature, name, loaded):
+    values = COLUMNS[name]
+    for wrong in (values[0], [[value] for value in values], [values], values[:3], values[:0]):
+        with pytest.raises(RuntimeError, match=f"column {name}[ .]"):
+            loaded.run(signature, COLUMNS | {name: wrong})
+
+
+def test_the_first_of_several_wrong_columns_is_named(loaded):
+    scalars = {name: np.ravel(values)[0] for name, values in COLUMNS.items()}
+    for signature in ("serving_default", "rank"):
+        for names in (["a_b", "城市"], ["user", "a b"], ["self", "time"], list(COLUMNS)):
+            with pytest.raises(RuntimeError, match=f"The column {names[0]} must"):
+                loaded.run(signature, COLUMNS | {name: scalars[name] for name in names})
+    with pytest.raises(RuntimeError, match=r"column class .* one string \(its items joined by ,\)"):
+        loaded.run("serving_default", COLUMNS | {"class": [["x", "y"]] * 4})
+    with pytest.raises(RuntimeError, match=r"column self .* a list of 3 numbers"):
+        loaded.run("serving_default", COLUMNS | {"self": [[1.0]] * 4})
+
+
+def test_json_booleans_in_an_example_get_the_ids_that_they_had_in_training(runtime, tmp_path):
+    log = {
+        "new": [True, False],
+        "answer": ["true", "1"],
+        "flags": [[True], [False, True]],
+        "site": ["a", "b"],
+    }
+    features = [tfctr.MultiValued(name) if name == "flags" else tfctr.Categorical(name) for name in log]
+    encoder = logs.fitted(tfctr.Schema(features=features), log)
+    model = logs.randomized(tfctr.FM(encoder.layout, 2))
+    runtime.load(tfctr.export(model, encoder, tmp_path, validate=False))
+    # The REST API sends true as 1. A column that has the id "1" itself keeps it.
+    sent = [dict.fromkeys(log, 1), {"new": 0, "answer": "true", "flags": [0, 1], "site": 0}]
+    meant = {
+        "new": ["true", "false"],
+        "answer": ["1", "true"],
+        "flags": ["true", "false|true"],
+        "site": ["1", "0"],
+    }
+    scores = runtime.run("classify", {"inputs": list(map(example, sent))})["scores"]
+    assert_close(scores[:, 1], keras_predictions(model, encoder, meant))
+
+
+def stacked(layout, head, activation=None):
+    inputs = layout.inputs()
+    outputs = [build(layout, activation=activation)(inputs) for build in (tfctr.FM, tfctr.Linear)]
+    return keras.Model(inputs, head(outputs))
+
+
+def dense(activation):
+    return lambda outputs: keras.layers.Dense(1, activation)(keras.layers.Concatenate()(outputs))
+
+
+@pytest.mark.parametrize(
+    ("head", "activation", "classes"),
+    [
+        (keras.layers.Add(), None, 1),
+        (dense(None), "sigmoid", 1),
+        (lambda outputs: outputs[0] * 100, "sigmoid", 1),
+        (dense("sigmoid"), None, 2),
+        (keras.layers.Average(), "sigmoid", 2),
+    ],
+    ids=["sum of logits", "logit of probabilities", "per cent", "sigmoid", "mean of probabilities"],
+)
+def test_classify_names_two_classes_only_for_probabilities(
+    head, activation, classes, small_encoder, tmp_path
+):
+    model = stacked(small_encoder.layout, head, activation)
+    for weight in model.weights:  # Small logits, which look like probabilities.
+        weight.assign(np.full(weight.shape, 0.02))
+    version = tfctr.export(model, small_encoder, tmp_path, validate=False)
+    outputs = signatures_of(version)["classify"].outputs
+    assert set(outputs) == ({"scores", "classes"} if classes == 2 else {"scores"})
+    assert outputs["scores"].tensor_shape.dim[1].size == classes
 
 
 def test_signatures_follow_the_servers_conventions(version):

@@ -10,10 +10,15 @@ def require(holds: tf.Tensor, *message: tf.Tensor | str) -> tf.Operation:
     return tf.raw_ops.Assert(condition=holds, data=list(message))
 
 
-def lengths_of(columns: Sequence[tf.Tensor]) -> tf.Tensor:
-    """Each column's number of rows. One op a type, and not one a column."""
+def shapes_of(columns: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Each column's shape. One op a type, and not one a column."""
     shapes: dict[int, tf.Tensor] = {}
     for dtype in dict.fromkeys(column.dtype for column in columns):
         alike = [index for index, column in enumerate(columns) if column.dtype == dtype]
         shapes |= zip(alike, tf.shape_n([columns[index] for index in alike]), strict=True)
-    return tf.concat([shapes[i] if x.shape.rank == 1 else shapes[i][:1] for i, x in enumerate(columns)], 0)
+    return [shapes[index] for index in range(len(columns))]
+
+
+def lengths_of(columns: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Each column's number of rows."""
+    return tf.concat([shape if shape.shape == [1] else shape[:1] for shape in shapes_of(columns)], 0)

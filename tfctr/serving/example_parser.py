@@ -4,16 +4,18 @@ TensorFlow's own parser wants one list type a feature, but senders mix them: the
 `3` into an int64 list and `3.5` into a float list. So the message is taken apart a level at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from google.protobuf import descriptor_pb2, text_format
 
+from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.preprocessing.graph_checks import require
 from tfctr.preprocessing.strings import fingerprint
 from tfctr.preprocessing.tokens import separator_of
+from tfctr.preprocessing.vocabulary import UNSEEN
 from tfctr.schema import Categorical, Feature, MultiValued, Numeric, SparseRow, Timestamp, Vector
 
 _DESCRIPTORS = text_format.Parse(
@@ -42,16 +44,34 @@ class _Lists(NamedTuple):
     ints: tf.Tensor
 
 
-def parse_examples(serialized: tf.Tensor, features: Sequence[Feature]) -> dict[str, tf.Tensor]:
+Spellings = Mapping[str, Mapping[int, str]]
+
+
+def boolean_spellings(encoder: FeatureEncoder) -> Spellings:
+    """The REST API turns JSON's false and true into 0 and 1. By feature, those that mean the word."""
+    spellings: dict[str, dict[int, str]] = {}
+    for feature in encoder.schema.served_features:
+        if isinstance(feature, Categorical | MultiValued):
+            known = encoder.ids_of(feature.name, ["0", "1", "false", "true"]) != UNSEEN
+            for number, word in enumerate(["false", "true"]):
+                if known[2 + number] and not known[number]:
+                    spellings.setdefault(feature.name, {})[number] = word
+    return spellings
+
+
+def parse_examples(
+    serialized: tf.Tensor, features: Sequence[Feature], spellings: Spellings | None = None
+) -> dict[str, tf.Tensor]:
     """An absent feature is missing. A feature of the wrong type or length is an error that names it."""
     scalars = [f for f in features if isinstance(f, Categorical | Numeric | Timestamp)]
     others = [f for f in features if f not in scalars]
     found = _find(serialized, [feature.name for feature in scalars + others])  # [features, batch]
-    columns = _scalars(_read_lists(found[: len(scalars)], scalars), scalars) if scalars else {}
+    spellings = spellings or {}
+    columns = _scalars(_read_lists(found[: len(scalars)], scalars), scalars, spellings) if scalars else {}
     for index, feature in enumerate(others, len(scalars)):
         lists = _read_lists(found[index : index + 1], [feature])
         columns[feature.name] = (
-            _vector(lists, feature) if isinstance(feature, Vector) else _joined(lists, feature)
+            _vector(lists, feature) if isinstance(feature, Vector) else _joined(lists, feature, spellings)
         )[0]
     return columns
 
@@ -110,12 +130,23 @@ def _read_lists(found: tf.Tensor, features: Sequence[Feature]) -> _Lists:
     return lists
 
 
-def _scalars(lists: _Lists, features: Sequence[Feature]) -> dict[str, tf.Tensor]:
+def _as_text(ints: tf.Tensor, features: Sequence[Feature], spellings: Spellings) -> tf.Tensor:
+    """`ints` is `[features, batch, values]`."""
+    text = tf.strings.as_string(ints)
+    for number in (0, 1):
+        words = [spellings.get(feature.name, {}).get(number, str(number)) for feature in features]
+        if set(words) != {str(number)}:
+            text = tf.where(ints == number, tf.constant(words, shape=[len(words), 1, 1]), text)
+    return text
+
+
+def _scalars(lists: _Lists, features: Sequence[Feature], spellings: Spellings) -> dict[str, tf.Tensor]:
     _, has_float, has_int = tf.unstack(lists.counts > 0, 3, axis=-1)  # [features, batch]
-    ints = lists.ints[..., 0]
-    seconds = tf.where(has_int, tf.cast(ints, tf.float64), np.nan)
+    seconds = tf.where(has_int, tf.cast(lists.ints[..., 0], tf.float64), np.nan)
     as_kind = {
-        Categorical: tf.where(has_int, tf.strings.as_string(ints), lists.texts[..., 0]),
+        Categorical: tf.where(
+            has_int, _as_text(lists.ints, features, spellings)[..., 0], lists.texts[..., 0]
+        ),
         Numeric: tf.where(has_float, lists.floats[..., 0], tf.cast(seconds, tf.float32)),
         Timestamp: seconds,
     }
@@ -130,7 +161,7 @@ def _vector(lists: _Lists, feature: Vector) -> tf.Tensor:
     return tf.ensure_shape(tf.where(lists.counts[..., 1:2] > 0, lists.floats, ints), [1, None, feature.dim])
 
 
-def _joined(lists: _Lists, feature: Feature) -> tf.Tensor:
+def _joined(lists: _Lists, feature: Feature, spellings: Spellings) -> tf.Tensor:
     assert isinstance(feature, MultiValued | SparseRow)
 
     def join(items: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
@@ -139,5 +170,5 @@ def _joined(lists: _Lists, feature: Feature) -> tf.Tensor:
 
     # The encoder skips the empty item after the last separator.
     return join(lists.texts, lists.counts[..., :1]) + join(
-        tf.strings.as_string(lists.ints), lists.counts[..., 2:]
+        _as_text(lists.ints, [feature], spellings), lists.counts[..., 2:]
     )

@@ -11,15 +11,15 @@ import keras
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tfctr.models import CTRModel
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.preprocessing.graph_checks import lengths_of, require
 from tfctr.schema import Schema
 from tfctr.serving.descriptions import describe_inputs
-from tfctr.serving.example_parser import parse_examples
+from tfctr.serving.example_parser import boolean_spellings, parse_examples
 from tfctr.serving.folders import GRAPH_FILE
+from tfctr.serving.output_kind import gives_probabilities
 from tfctr.serving.ranking import rank_candidates
-from tfctr.serving.scoring import all_layers, batch_spec, completed, predictions
+from tfctr.serving.request_checks import checked_columns
+from tfctr.serving.scoring import all_layers, batch_spec, completed, predictions, probe
 from tfctr.serving.shortcuts import has_shortcut, plain_predictions
 from tfctr.serving.unfused import unfused_products
 
@@ -52,7 +52,7 @@ def write_saved_model(model: keras.Model, encoder: FeatureEncoder, weights: list
 
 
 def _signatures(
-    model: keras.Model, encoder: FeatureEncoder, score: Callable[..., tf.Tensor], aliases: dict[str, str]
+    model: keras.Model, encoder: FeatureEncoder, score: Any, aliases: dict[str, str]
 ) -> dict[str, Any]:
     """Tracing is most of an export's time, so the signatures call one another."""
     schema, names, plain = encoder.schema, list(aliases), has_shortcut(model, encoder)
@@ -63,10 +63,8 @@ def _signatures(
     def traced(function: Callable[..., Outputs], *specs: tf.TensorSpec) -> Any:
         return tf.function(function, autograph=False).get_concrete_function(*specs)
 
-    def named(columns: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
-        # The server checks no shapes, and a vector of one number would be broadcast.
-        pairs = zip(names, columns, strict=True)
-        return {name: x if x.shape.rank == 1 else tf.ensure_shape(x, x.shape) for name, x in pairs}
+    def named(columns: Sequence[tf.Tensor], may_share: bool = False) -> dict[str, tf.Tensor]:
+        return checked_columns(dict(zip(names, columns, strict=True)), schema, may_share)
 
     def predict(batch: Outputs) -> tf.Tensor:
         return plain_predictions(model, batch["ids"]) if plain else score(completed(batch, encoder))
@@ -75,18 +73,16 @@ def _signatures(
         return {"prediction": predict(encoder(named(columns)))}
 
     def rank(*columns: tf.Tensor) -> Outputs:
-        batch, shared = encoder.encode_shared(_of_one_length(named(columns)))
+        batch, shared = encoder.encode_shared(named(columns, may_share=True))
         return {"prediction": rank_candidates(model, batch, shared, predict)}
 
     def examples(serialized: tf.Tensor) -> Outputs:
-        columns = parse_examples(serialized, schema.served_features)
+        columns = parse_examples(serialized, schema.served_features, spellings)
         return from_columns(*(columns[name] for name in names))
 
     def classify(serialized: tf.Tensor) -> Outputs:
         prediction = from_examples(serialized)["prediction"][:, None]
-        if schema.task != "binary" or (
-            isinstance(model, CTRModel) and model.activation is keras.activations.linear
-        ):
+        if not has_classes:
             return {"scores": prediction}
         classes = tf.tile([["0", "1"]], tf.shape(prediction))
         return {"classes": classes, "scores": tf.concat([1 - prediction, prediction], axis=1)}
@@ -96,6 +92,10 @@ def _signatures(
 
     with unfused_products(model):
         from_columns = traced(serving_default, *column_specs)
+    spellings = boolean_spellings(encoder)
+    has_classes = schema.task == "binary" and gives_probabilities(
+        score.get_concrete_function().graph, probe(model, encoder)
+    )
     from_examples = traced(examples, tf.TensorSpec([None], tf.string, "examples"))
     return {
         "serving_default": from_columns,
@@ -104,15 +104,6 @@ def _signatures(
         "classify": traced(classify, tf.TensorSpec([None], tf.string, "inputs")),
         "regress": traced(regress, tf.TensorSpec([None], tf.string, "inputs")),
     }
-
-
-def _of_one_length(columns: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    """The same columns, once all that are not shared are known to be equally long."""
-    names, lengths = list(columns), lengths_of(list(columns.values()))
-    wrong = (lengths != 1) & (lengths != tf.reduce_max(lengths)) | (lengths == 0)
-    rule = "In rank, a column has one value that all candidates share, or one for each. Not so:"
-    with tf.control_dependencies([require(~tf.reduce_any(wrong), rule, tf.gather(names, tf.argmax(wrong)))]):
-        return dict(zip(columns, tf.identity_n(list(columns.values())), strict=True))
 
 
 def _aliases(names: list[str]) -> dict[str, str]:
