@@ -1,5 +1,8 @@
 """A private `tensorflow_model_server`, for trying a version before it is published."""
 
+import os
+import re
+import shutil
 import subprocess
 import tempfile
 import time
@@ -16,13 +19,25 @@ _MODEL = "candidate"
 _PATIENCE = 600  # seconds
 
 
+def is_available() -> bool:
+    return bool(shutil.which(BINARY) and _socket_parent())
+
+
+def _socket_parent() -> str | None:
+    """Not every TMPDIR will do: a socket's path has about 100 bytes at most, and gRPC reads it as a URL."""
+    folders = (tempfile.gettempdir(), "/tmp", "/var/tmp")
+    return next(
+        (f for f in folders if re.fullmatch(r"[\w./-]{1,70}", f, re.ASCII) and os.access(f, os.W_OK)), None
+    )
+
+
 class ModelServer:
     """Loads one version and runs its signatures, over a Unix socket: no port is opened."""
 
     name = BINARY
 
     def __init__(self) -> None:
-        self._temporary = tempfile.TemporaryDirectory(prefix="tfctr-")
+        self._temporary = tempfile.TemporaryDirectory(prefix="tfctr-", dir=_socket_parent())
         self._folder = Path(self._temporary.name)
         self._process: subprocess.Popen | None = None
 

@@ -1,6 +1,5 @@
 """InfraValidator: a version is published only after it has loaded and answered as a server runs it."""
 
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,7 +26,7 @@ class InfraValidator:
     """Make it before writing the version, so that its process starts up meanwhile, and close it after."""
 
     def __init__(self) -> None:
-        self._runner = model_server.ModelServer() if shutil.which(model_server.BINARY) else RuntimeProcess()
+        self._runner = model_server.ModelServer() if model_server.is_available() else RuntimeProcess()
 
     def check(self, version: Path, model: keras.Model, encoder: FeatureEncoder) -> None:
         """Raise GateError unless the warm-up requests run, and every signature agrees with `model`."""
