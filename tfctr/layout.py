@@ -12,7 +12,7 @@ import numpy as np
 
 from tfctr.errors import InputError, check_format_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PADDING = -1
 
 
@@ -21,7 +21,8 @@ class Field:
     """One field: ids `0..size-1`, in `slots` columns of the batch.
 
     `shares` names another field whose table rows this one uses. The first `reserved` ids (missing,
-    unseen) may never occur in training, so their rows start at zero and not at random.
+    unseen) may never occur in training, so their rows start at zero and not at random. An encoder
+    sets `fingerprint` to a hash of what the ids stand for, by which `export` notices another encoder.
     """
 
     name: str
@@ -29,6 +30,7 @@ class Field:
     slots: int = 1
     shares: str | None = None
     reserved: int = 0
+    fingerprint: str | None = dataclasses.field(default=None, compare=False, repr=False)
 
 
 class FeatureLayout:

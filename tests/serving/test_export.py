@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import keras
@@ -19,6 +20,7 @@ from tests.serving.test_versions import listing
 from tfctr.errors import GateError, InputError, TfctrError
 from tfctr.serving import exporter
 from tfctr.serving.metadata import assets_path, read_metadata
+from tfctr.serving.pairing import check_pair
 
 
 def stored_shapes(version):
@@ -217,6 +219,46 @@ def test_bad_arguments_are_refused_before_anything_is_written(small_encoder, ver
     assert listing(tmp_path) == ["file"]
 
 
+@pytest.mark.parametrize("build", [tfctr.FM, functional, sequential, subclassed])
+def test_another_encoder_of_the_same_sizes_is_refused(build, small_encoder, tmp_path):
+    log, schema = logs.log(), logs.SMALL_SCHEMA
+    model = build(small_encoder.layout)
+    for name, other in [("user", log["user"] + 10), ("user", 9 - log["user"]), ("a b", log["a b"] * 2)]:
+        encoder = logs.fitted(schema, log | {name: other})
+        assert encoder.layout == small_encoder.layout
+        with pytest.raises(InputError, match=f'another encoder: the ids of "{name}"'):
+            tfctr.export(model, encoder, tmp_path)
+    with pytest.raises(InputError, match="in the order user, a b"):
+        layout = tfctr.FeatureLayout(small_encoder.layout.fields[::-1])
+        check_pair(functional(small_encoder.layout), layout)
+    assert listing(tmp_path) == []
+
+
+def test_a_saved_model_knows_its_encoder_however_that_is_made_again(model, encoder, tmp_path):
+    model.save(tmp_path / "model.keras")
+    encoder.save(tmp_path)
+    saved = keras.models.load_model(tmp_path / "model.keras")
+    for same in (tfctr.FeatureEncoder.load(tmp_path), logs.fitted(logs.SCHEMA, logs.log())):
+        check_pair(saved, same.layout)
+    check_pair(tfctr.FM(encoder.layout.sizes), encoder.layout)  # Plain sizes say nothing about the ids.
+    with pytest.raises(InputError, match="another encoder"):
+        check_pair(saved, logs.fitted(logs.SCHEMA, logs.log() | {"user": logs.log()["user"] + 10}).layout)
+
+
+def test_a_keras_file_of_the_first_release_is_exported(tmp_path):
+    release = Path(__file__).parents[1] / "released" / "fcba2b3"
+    encoder = tfctr.FeatureEncoder.load(release / "exports/binary/1/assets.extra")
+    model = keras.models.load_model(release / "keras/stacked.keras")
+    assert tfctr.export(model, encoder, tmp_path, validate=False).name == "1"
+
+
+def test_an_export_beside_someone_elses_files_is_refused_before_it_publishes(small_encoder, tmp_path):
+    (tmp_path / "labels.json").write_text('["cat", "dog"]')
+    with pytest.raises(InputError, match="not written by tfctr"):
+        tfctr.export(tfctr.Linear(small_encoder.layout), small_encoder, tmp_path)
+    assert listing(tmp_path) == ["labels.json"]
+
+
 class Through(keras.layers.Layer):
     def __init__(self, function):
         super().__init__()
@@ -279,6 +321,8 @@ def test_a_server_on_the_path_does_the_validating(small_encoder, tmp_path, monke
         tfctr.Linear(small_encoder.layout),
     )
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    (deep := tmp_path / ("x" * 99)).mkdir()  # Too long for a socket's path.
+    monkeypatch.setattr(tempfile, "tempdir", str(deep))
     binary.write_text("#!/bin/sh\necho Op type not registered; exit 1")
     binary.chmod(0o755)
     with pytest.raises(GateError, match=r"tensorflow_model_server.*Op type not registered"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import hashlib
 import json
 import os
 import tempfile
@@ -20,7 +21,7 @@ import tensorflow as tf
 
 from tfctr import data
 from tfctr.errors import InputError, check_format_version
-from tfctr.layout import FeatureLayout
+from tfctr.layout import FeatureLayout, Field
 from tfctr.preprocessing import datasets
 from tfctr.preprocessing.cuts import Cuts
 from tfctr.preprocessing.encodings.base import Encoding, Fitted, Slots
@@ -81,7 +82,7 @@ class FeatureEncoder:
         self._lookup = Lookup(self.schema, fitted, entries)
         self._encodings = plan_encodings(self.schema, fitted, self._lookup)
         by_column = {name: fields for encoding in self._encodings for name, fields in encoding.fields.items()}
-        self.fields_of = {feature.name: by_column[feature.name] for feature in self.schema.features}
+        self.fields_of = {f.name: self._fingerprinted(f, by_column[f.name]) for f in self.schema.features}
         self.layout = FeatureLayout(field for fields in self.fields_of.values() for field in fields)
         # The column that fills each slot, as an index into schema.features.
         widths = {name: sum(field.slots for field in fields) for name, fields in self.fields_of.items()}
@@ -92,6 +93,18 @@ class FeatureEncoder:
         lists = [f for f in self.schema.features if isinstance(f, MultiValued | SparseRow)]
         self.cuts = {feature.name: Cuts(feature, widths[feature.name]) for feature in lists}
         self.__dict__.pop("_encode_packed", None)
+
+    def _fingerprinted(self, feature: Feature, fields: Iterable[Field]) -> list[Field]:
+        """Saved models hold these hashes, so what goes into them must stay as it is."""
+        if isinstance(feature, Tokens):
+            values = pack(self.vocabulary(feature.name))
+            digest = hashlib.sha256(values.data)
+            digest.update(values.offsets.astype("<i4"))
+            digest.update(json.dumps(self.fitted[feature.name].get("fields", [])).encode())
+        else:
+            digest = hashlib.sha256(json.dumps(self.fitted[feature.name], sort_keys=True).encode())
+        start = digest.hexdigest()[:16]
+        return [dataclasses.replace(field, fingerprint=f"{start}-{field.size}") for field in fields]
 
     def vocabulary(self, name: str) -> pa.Array:
         """A feature's values in id order, from id 2."""

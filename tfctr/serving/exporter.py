@@ -13,12 +13,12 @@ import keras
 import tensorflow as tf
 
 from tfctr.errors import InputError, TfctrError
-from tfctr.models import CTRModel
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.serving import quantization, versions
 from tfctr.serving.columns import request_columns
 from tfctr.serving.folders import PathLike, model_folder
 from tfctr.serving.metadata import ASSETS, assets_path, read_metadata, write_metadata
+from tfctr.serving.pairing import check_pair
 from tfctr.serving.restorer import restore
 from tfctr.serving.samples import generated_rows
 from tfctr.serving.scoring import probe
@@ -57,7 +57,7 @@ def export(
     directory = Path(directory)
     quantization.check_kind(quantize)
     versions.check_publishable(directory, keep)
-    _check_pair(model, encoder)
+    check_pair(model, encoder.layout)
     try:
         with contextlib.ExitStack() as stack:
             staged = stack.enter_context(staging_folder(directory))
@@ -85,14 +85,6 @@ def export_again(path: PathLike, directory: PathLike | None = None, **options: A
     files = {file.name: file for file in assets_path(version).iterdir()}
     directory = model_folder(version) if directory is None else directory
     return export(*restore(version), directory, metadata=read_metadata(version), extra_files=files, **options)
-
-
-def _check_pair(model: keras.Model, encoder: FeatureEncoder) -> None:
-    layout = encoder.layout
-    if not model.built:
-        raise InputError("The model has no weights yet. Train it, or call it on a batch, first.")
-    if isinstance(model, CTRModel) and model.layout.sizes.tolist() != layout.sizes.tolist():
-        raise InputError(f"The model was built for {model.layout}, but this encoder gives {layout}.")
 
 
 def _describe(model: keras.Model, encoder: FeatureEncoder) -> dict[str, Any]:
