@@ -79,6 +79,7 @@ def changing_versions(directory: Path) -> Iterator[None]:
 
 def _update(directory: Path, changes: Mapping[str, int | None]) -> None:
     old = read_deployment(directory) or Deployment(model_name(directory))
+    require_model_folder(directory)
     versions = list_versions(directory)
     labels = {label: number for label, number in {**old.labels, **changes}.items() if number is not None}
     in_use = {number_of(versions[-1]), *labels.values()}
