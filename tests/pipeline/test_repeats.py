@@ -43,7 +43,7 @@ def test_rows_that_are_logged_again_give_the_clean_logs_model_and_honest_scores(
         assert fresh_loss(result, fresh) < fresh_loss(clean, fresh) + 0.02, name
         assert result.metrics["log_loss"] == pytest.approx(fresh_loss(result, fresh), abs=0.06), name
         assert result.scores["held out"]["rows"] == clean.scores["held out"]["rows"], name
-        assert name == "now and then" or rows_trained(result) == rows_trained(clean), name
+        assert rows_trained(result) == rows_trained(clean), name
 
 
 def test_a_file_that_is_sent_twice_counts_once(train, tmp_path):

@@ -121,7 +121,7 @@ def _build(folder: Path, job: Job, splitter: Splitter) -> dict[str, Any]:
     elif not splitter.gate_by_group and (times := (repeated := repeats.Repeats.of(keys)).times_logged) > 1:
         repeats.drop_copies(keys, times)
         selected.warnings.append(
-            f"Rows are logged {times} times over: those with the same features nearly always have the same "
+            "Rows are logged more than once: those with the same features nearly always have the same "
             "label. The copies are left out."
         )
     cut = splitter.split(keys, repeated, validate="validation" not in files and not job.trains_again)

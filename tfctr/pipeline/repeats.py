@@ -12,6 +12,7 @@ import numpy as np
 from tfctr.pipeline.row_keys import COPY, RowKeys
 
 _COPIES, _EVENTS = 0.25, 0.6  # disagreement, as a share of what chance gives
+MOST_COPIES = 8  # More rows with the same features are taken for separate events, unless all are as many.
 _FEWEST_ROWS = 200  # distinct ones. A few may well be a small table whose labels follow a rule.
 _ENOUGH = 10  # disagreements that chance would give
 _PIECES, _PIECES_A_ROW = 1_000_000, 4  # Counted rows become at most the larger number of rows.
@@ -51,11 +52,14 @@ class Repeats(NamedTuple):
 
     @property
     def times_logged(self) -> int:
-        """How often each event is in the log, if they are copies and most sets fit one such number."""
+        """How often each event is in the log, or at most. It is 1 unless they are copies."""
         if not self.are_copies:
             return 1
-        times = int(self.sizes[np.argmax(self.sets)])
-        return times if self.sets[self.sizes % times == 0].sum() > 0.7 * self.sets.sum() else 1
+        times, total = int(self.sizes[np.argmax(self.sets)]), self.sets.sum()
+        if self.sets[self.sizes % times == 0].sum() > 0.7 * total:
+            return times
+        # Large sets of all sizes are a narrow log's, whose labels follow a rule.
+        return MOST_COPIES if self.sets[self.sizes <= MOST_COPIES].sum() > 0.9 * total else 1
 
 
 def drop_copies(keys: RowKeys, times: int) -> None:

@@ -22,8 +22,8 @@ from tfctr.pipeline.schema_gen import new_columns, schema_gen, schema_table
 from tfctr.pipeline.sources import open_sources
 from tfctr.pipeline.work_folder import claim_work_folder
 from tfctr.preprocessing.inference import Inference
-from tfctr.serving.folders import is_version
 from tfctr.serving.lineage import Lineage, options_of, read_lineage
+from tfctr.serving.versions import check_publishable
 from tfctr.settings import Settings
 from tfctr.terminal import logger
 
@@ -41,14 +41,10 @@ def train(data: Any, *, config: str | os.PathLike[str] | None = None, **options:
 def run(data: Any, settings: Settings) -> Result:
     if not settings.output:
         raise InputError("Name the model's folder with --output, such as saved_models/clicks.")
-    if Path(settings.output).is_file() or is_version(Path(settings.output)):
-        raise InputError(
-            f"--output must be a model folder, which holds versions. {settings.output} is not one."
-        )
     with terminal.messages_shown():
-        folder = claim_work_folder(settings)
-        if settings.distribute and (worker := worker_number()):
-            folder /= f"worker-{worker}"
+        if not (worker := settings.distribute and worker_number()):  # Only the chief publishes.
+            check_publishable(settings.output, settings.keep_versions)
+        folder = claim_work_folder(settings) / (f"worker-{worker}" if worker else "")
         with (store := Store(folder)).locked():
             job = open_job(data, settings, store)
             from tfctr.pipeline.components import run_components

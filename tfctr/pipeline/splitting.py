@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfctr.errors import InputError
-from tfctr.pipeline.repeats import REPEATED, Repeats
+from tfctr.pipeline.repeats import MOST_COPIES, REPEATED, Repeats
 from tfctr.pipeline.row_keys import COPY, GATE, TRAIN, VALIDATION, Keys, RowKeys, mix
 from tfctr.pipeline.times import period_of
 from tfctr.schema import Schema
@@ -16,7 +16,6 @@ from tfctr.terminal import logger
 
 GATE_EVERY = 50
 _FEWEST_TO_VALIDATE, FEWEST_TO_GATE = 50, 1000
-_MOST_COPIES = 8  # More rows with the same features are taken for separate events.
 
 _NUMBERED = f"""
     SELECT row, identity, unit, time, row_number() OVER alike - 1 AS copy, first(row) OVER alike AS original,
@@ -67,7 +66,7 @@ class Splitter:
         may_be_copies = bool(repeats and not repeats.are_events and len(self.schema.features) > 1)
         for batch in keys.query(_NUMBERED):
             # A copy of a row would give that row's label away, so the two stay on one side.
-            is_copy = may_be_copies & (batch["copies"] <= _MOST_COPIES) & (batch["copy"] > 0)
+            is_copy = may_be_copies & (batch["copies"] <= MOST_COPIES) & (batch["copy"] > 0)
             sides = self._side({**batch, "row": np.where(is_copy, batch["original"], batch["row"])}, cut)
             held_out = gated & self._is_gates(batch, np.where(is_copy, 0, batch["copy"]))
             keys.splits[batch["row"]] = np.where(held_out, np.where(is_copy, COPY, GATE), sides)
