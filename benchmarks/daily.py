@@ -97,9 +97,7 @@ def losses(version: Path, rows: pd.DataFrame) -> tuple[np.ndarray, float]:
 def replay(folder: Path, rows: int, days: int, world: int, options: list[str]) -> list[str]:
     """Prints a line a day, and returns the rules that were broken."""
     broken, served, accepted = [], None, False
-    print(
-        f"{'day':<4}{'data':<17}{'outcome':<23}{'seconds':>8}{'log loss':>10}{'change':>9}{'noise':>8}{'calibration':>13}"
-    )
+    print(f"{'day data':<21}{'outcome':<23} seconds  log loss   change   noise  calibration")
     for day in range(days):
         is_shifted = day >= SHIFT_DAY and not accepted
         kind, spoil = PLANTED.get(day, ("lasting change" if is_shifted else "ordinary", lambda rows: rows))

@@ -100,5 +100,5 @@ def test_two_workers_resume_after_one_is_killed_and_give_the_weights_of_one(alon
     assert [worker.returncode for worker in workers] == [0, 0], messages
     assert "Resuming from the checkpoint" in messages
     assert (published.strip(), nothing.strip()) == (str(tmp_path / "model" / "1"), "None")
-    assert os.listdir(tmp_path / "model") == ["1"]  # noqa: PTH208
+    assert [path.name for path in (tmp_path / "model").iterdir() if path.is_dir()] == ["1"]
     assert_same_weights(tmp_path / "model", alone[1])

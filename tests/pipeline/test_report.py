@@ -20,6 +20,7 @@ from tensorflow.core.util.event_pb2 import Event
 import tfctr
 from tfctr.errors import GateError
 from tfctr.pipeline import components, scoring
+from tfctr.pipeline.artifacts import Store
 from tfctr.pipeline.report import curves, fields, samples, write_report
 from tfctr.pipeline.report.charts import Axis
 from tfctr.pipeline.report.intervals import Z, estimates
@@ -84,6 +85,11 @@ def train(data, folder, **options):
     return seen[0], Page(seen[1])
 
 
+def in_work_folder(run, folder):
+    (store := Store(folder)).timings = run.job.store.timings
+    return dataclasses.replace(run, job=dataclasses.replace(run.job, store=store))
+
+
 def with_settings(run, **options):
     job = dataclasses.replace(run.job, settings=dataclasses.replace(run.job.settings, **options))
     return dataclasses.replace(run, job=job)
@@ -128,7 +134,7 @@ def test_a_published_run_leads_with_its_verdict_and_measures(first):
 def test_a_refused_run_shows_the_reason_and_both_models(first, refused):
     run, page = refused
     assert f"✕ Not published {run.refusals[0]}" in page.text
-    assert "Version 1 is still the newest" in page.text
+    assert "Version 1 is still served" in page.text
     shown = re.search(r"Version 1 (0\.\d+) Change −0\.", page.text)[1]
     assert float(shown) == pytest.approx(first[0].measures("test")["auc"], abs=0.002)
     assert "worse AUC" in page.text
@@ -237,7 +243,7 @@ def test_ranking(tmp_path, options):
 
 
 def test_a_run_too_small_to_validate(tmp_path):
-    _, page = train(log(12), tmp_path, model="linear", epochs=1)
+    _, page = train(log(12), tmp_path, model="linear", embedding_dim=None, epochs=1)
     assert "Published as version 1" in page.text
     assert "the model is unmeasured" in page.text
     assert page.charts == ["Learning"]
@@ -248,7 +254,7 @@ def test_the_latest_30_reports_are_kept(first, tmp_path):
     old = [reports / f"2020-01-01T00-00-{second:02}.000000Z.html" for second in range(35)]
     for path in (*old, reports / "mine.html"):
         path.touch()
-    new = [write_report(with_settings(first[0], workdir=tmp_path)) for _ in range(2)]
+    new = [write_report(in_work_folder(first[0], tmp_path)) for _ in range(2)]
     assert sorted(reports.iterdir()) == [*old[-28:], *new, reports / "mine.html"]
 
 
@@ -258,7 +264,7 @@ def test_a_full_disk_is_a_warning_and_leaves_no_half_page(first, tmp_path, monke
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Path, "write_text", fill_disk)
-    assert write_report(with_settings(first[0], workdir=tmp_path)) is None
+    assert write_report(in_work_folder(first[0], tmp_path)) is None
     assert "The report could not be written" in caplog.text
     assert "No space left" in caplog.text
     assert not list((tmp_path / "reports").iterdir())

@@ -171,7 +171,7 @@ def test_rows_that_were_too_recent_are_learnt_later_and_once(train, tmp_path):
     assert rows_learnt(3) == ("1", 300)
     assert rows_learnt(3, **warm) == ("1", 300)
     assert rows_learnt(4, **warm) == ("2", 500)
-    assert rows_learnt(4, **warm, unset="label-delay") == ("3", 800)
+    assert rows_learnt(4, **warm, label_delay=None, unset="label-delay") == ("3", 800)
     assert rows_learnt(4, **warm) == ("3", 800)
 
 

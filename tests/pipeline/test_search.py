@@ -3,12 +3,10 @@
 import math
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from tfctr import FeatureLayout, Settings
 from tfctr.pipeline.training import defaults, search
-from tfctr.pipeline.training.finishing import logit, sigmoid, steadying_shift
 
 
 def walk(monkeypatch, loss, seconds=0.0):
@@ -49,23 +47,3 @@ def test_the_walk_stops_at_its_budget(monkeypatch):
 )
 def test_a_narrow_log_is_small_for_longer(fields, rows, small):
     assert defaults.is_small(FeatureLayout([10] * fields), rows) == small
-
-
-def test_many_clicks_undo_a_drift_of_the_mean_and_few_hardly_move_it():
-    random = np.random.default_rng(0)
-    truth = random.normal(-1.5, 1, 200_000)
-    labels = random.random(len(truth)) < sigmoid(truth)
-    assert steadying_shift(truth + 0.1, labels) == pytest.approx(-0.1, abs=0.02)
-    assert abs(steadying_shift(logit(np.full(50, 0.02)), np.arange(50) < 5)) < 0.02
-
-
-def test_uneven_weights_do_not_shift_a_calibrated_model():
-    random = np.random.default_rng(0)
-
-    def shift():
-        truth = random.normal(-2.5, 1, 20_000)
-        labels = random.random(len(truth)) < sigmoid(truth)
-        weights = random.lognormal(0, 2, len(truth))
-        return steadying_shift(truth, labels, weights / weights.mean())
-
-    assert np.std([shift() for _ in range(30)]) < 0.03

@@ -72,9 +72,9 @@ def test_export_label_roll_back_and_prune(version, tmp_path):
     assert run(export, folder, "--quantize", "int8", "--deploy") == f"{folder / '2'}\n"
     assert (folder / "compose.yaml").is_file()
     listing = run(versions, folder, "--rollback", "--label", "small=2", "--keep", 1)
-    assert [[line.split()[0], *line.split()[2:]] for line in listing.splitlines()[1:]] == [
-        ["2", "DeepFM", "int8", "small"],
-        ["3", "DeepFM", "float32"],
+    assert [[line.split()[0], *line.split()[3:]] for line in listing.splitlines()[2:]] == [
+        ["2", "DeepFM", "int8", "rolled", "back", "small"],
+        ["3", "DeepFM", "float32", "served,", "rollback", "of", "2", "to", "1"],
     ]
     with pytest.raises(InputError, match="NAME=VERSION"):
         run(versions, folder, "--label", "stable")

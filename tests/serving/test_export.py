@@ -399,6 +399,6 @@ def test_extra_files_travel_with_a_version_and_old_versions_are_pruned(small_enc
         model, small_encoder, tmp_path / "ctr", validate=False, extra_files=files, metadata={"rows": 5}
     )
     exporter.export_again(tmp_path / "ctr", validate=False, keep=1)
-    assert listing(tmp_path / "ctr") == ["2"]
+    assert [path.name for path in (tmp_path / "ctr").iterdir() if path.is_dir()] == ["2"]
     assert (assets_path(tmp_path / "ctr") / "report.html").read_text() == "hello"
     assert read_metadata(tmp_path / "ctr")["rows"] == 5

@@ -12,17 +12,19 @@ from tfctr.serving import deployment, folders, versions
 from tfctr.serving.metadata import read_metadata, write_metadata
 from tfctr.serving.staging import staging_folder
 
+EXPORTED = {"exported": "2026-01-01T00:00:00+00:00", "model_class": "FM", "quantize": None}
+
 
 def publish(directory, model):
     with staging_folder(directory) as staged:
         (staged / "saved_model.pb").write_text(model)
         (staged / "assets.extra").mkdir()
-        write_metadata(staged / "assets.extra", {"export_id": model})
+        write_metadata(staged / "assets.extra", {**EXPORTED, "export_id": model})
         return versions.publish(staged)
 
 
 def listing(directory):
-    return sorted(path.name for path in directory.iterdir())
+    return sorted(path.name for path in directory.iterdir() if "lineage" not in path.name)
 
 
 def held(directory):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tfctr.errors import GateError, InputError
 from tfctr.pipeline import scoring, set_aside
@@ -32,12 +32,10 @@ def run_components(job: Job) -> Result:
         if job.start:
             check_extensible(job.start.schema, job.schema)
             job = dataclasses.replace(job, settings=warm_start.inherit(job.settings, job.start))
-        for attempt in _attempts(job):
-            try:
-                return _train_and_publish(_without_old_files(attempt))
-            except NothingNewError as error:
-                nothing_new = error
-        return _unchanged(attempt, nothing_new)
+        source = job.sources["data"]
+        names = dict(zip(source.digests, map(part_name, source.rows.files), strict=True))
+        job = dataclasses.replace(job, set_aside=set_aside.left_out(job.lineage, names, job.settings.force))
+        return _attempt(job)
     finally:  # After a failure too, or a daily job that keeps failing would fill the disk.
         pinned = [
             model.training.get(name, "") for model in job.earlier_models for name in ("artifact", "examples")
@@ -63,16 +61,20 @@ def prepare(job: Job) -> tuple[Examples, DataCheck, Transformed, list[str]]:
     return examples, check, transform(job, examples, counted, outdated), warnings
 
 
-def _attempts(job: Job) -> Iterator[Job]:
-    """The run without what is set aside. Then, if that leaves nothing new, what the user must mean."""
-    source, force = job.sources["data"], job.settings.force
-    names = dict(zip(source.digests, map(part_name, source.rows.files), strict=True))
-    left_out = set_aside.left_out(job.lineage, names, force)
-    yield dataclasses.replace(job, set_aside=left_out)
-    if job.start and job.added_features:
-        yield dataclasses.replace(job, set_aside=left_out, trains_again=True)
-    elif again := set_aside.to_try_again(job.lineage, force):
-        yield dataclasses.replace(job, set_aside=[aside for aside in left_out if aside not in again])
+def _attempt(job: Job) -> Result:
+    """If the run finds nothing new, the user may mean an added column, or what has been set aside."""
+    try:
+        return _train_and_publish(_without_old_files(job))
+    except NothingNewError as error:
+        nothing_new = error
+    if job.start and job.added_features and not job.trains_again:
+        return _attempt(dataclasses.replace(job, trains_again=True))
+    again = set_aside.to_try_again(
+        job.lineage, job.settings.force, nothing_new.set_aside if nothing_new.is_all else ()
+    )
+    if len(rest := [aside for aside in job.set_aside if aside not in again]) < len(job.set_aside):
+        return _attempt(dataclasses.replace(job, set_aside=rest))
+    return _unchanged(job, nothing_new)
 
 
 def _without_old_files(job: Job) -> Job:
@@ -85,7 +87,7 @@ def _without_old_files(job: Job) -> Job:
     if old:
         logger.info(f"Left out {len(old)} file(s) already trained on.")
     if not (rest := source.without(aside | old)):
-        raise NothingNewError("No file is new", aside)
+        raise NothingNewError("No file is new", aside, is_all=not old)
     return dataclasses.replace(job, sources={**job.sources, "data": rest}, files_set_aside=sorted(aside))
 
 
@@ -97,7 +99,9 @@ def _reason_to_stop(job: Job, examples: Examples, check: DataCheck, found: Seque
         return f"The rows and options are those of version {bad[0].number}, which was rolled back"
     if found and not check.rows and job.published and not job.added_features:
         as_before = job.schema == job.published.schema and job.has_options(options_of(job.published.metadata))
-        if as_before or set_aside.to_try_again(job.lineage, job.settings.force):
+        if as_before or any(
+            aside in job.set_aside for aside in set_aside.to_try_again(job.lineage, job.settings.force)
+        ):
             return "No row is new"
     return None
 

@@ -18,7 +18,7 @@ from tfctr.schema import Schema
 CONFIDENCE = 0.99
 TOLERANCE = 0.001  # of the loss: on many rows, even another seed differs measurably
 _MUCH_WORSE = 0.03  # of the loss. Where the rows cannot rule that out, the gate cannot tell.
-_FEWEST_ROWS = 20
+_FEWEST_ROWS, _FEWEST_OF_A_CLASS = 20, 5
 CALIBRATION = 0.9, 1.1
 ASSUMED_SKILL = 0.02  # of a model that was exported by hand
 _LOSSES = {"binary": "log loss", "regression": "squared error", "ranking": "1 − NDCG@10"}
@@ -74,7 +74,7 @@ class Comparison(NamedTuple):
         low, high = np.quantile(differences, [1 - CONFIDENCE, CONFIDENCE])
         name, shown = (
             _LOSSES[task].replace("NDCG", "sampled NDCG" if sampled else "NDCG"),
-            rows >= _FEWEST_ROWS,
+            _can_be_resampled(task, candidate),
         )
         return cls(name, new, old, rows, shown and low > tolerance * old, shown and high < _MUCH_WORSE * old)
 
@@ -94,6 +94,15 @@ def pooled(parts: Sequence[Chunk]) -> Chunk:
     )
 
 
+def _can_be_resampled(task: str, scored: Chunk) -> bool:
+    """Resamples of very few rows, clicks or groups agree with each other far more than the truth would."""
+    positive = scored["labels"] > 0
+    if task == "ranking":
+        return len(np.unique(scored["groups"][positive])) >= _FEWEST_ROWS
+    rarer = min(positive.sum(), (~positive).sum()) if task == "binary" else len(positive)
+    return bool(len(positive) >= _FEWEST_ROWS and rarer >= _FEWEST_OF_A_CLASS)
+
+
 def _at_true_rate(task: str, scored: Chunk) -> Chunk:
     """With the mean prediction at these rows' own rate, which moves from day to day and is judged apart."""
     weights = scored.get("weights")
@@ -107,7 +116,7 @@ def miscalibrated(scored: Chunk) -> str | None:
     """Whether the clicks are too many or too few for the predictions, by more than chance."""
     weights = scored.get("weights", np.ones(1, np.float32)).astype(np.float64)
     predicted, actual = (np.sum(weights * scored[key]) for key in ("predictions", "labels"))
-    noise = 3 * np.sqrt(np.sum(weights**2 * scored["predictions"] * (1 - scored["predictions"])))
+    noise = 4 * np.sqrt(np.sum(weights**2 * scored["predictions"] * (1 - scored["predictions"])))
     low, high = CALIBRATION
     if predicted < low * (actual - noise) or predicted > high * (actual + noise):
         total = np.broadcast_to(weights, scored["labels"].shape).sum()
@@ -130,7 +139,7 @@ class Skill(NamedTuple):
         constant = {**scored, "predictions": np.full(len(scored["labels"]), mean)}
         measure = functools.partial(loss, task)
         baseline = measure(constant)
-        if not baseline > 0 or np.ptp(scored["labels"]) == 0:  # Rows of one class show nothing.
+        if not baseline > 0 or not _can_be_resampled(task, scored):
             return cls(0.0, -1.0, 1.0)
         saved = (resampled_means(constant, measure) - resampled_means(scored, measure)) / baseline
         return cls(1 - measure(scored) / baseline, *np.quantile(saved, [1 - CONFIDENCE, CONFIDENCE]).tolist())

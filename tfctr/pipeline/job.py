@@ -19,11 +19,14 @@ from tfctr.settings import Settings
 
 
 class NothingNewError(TfctrError):
-    """A retrain has no row to train on. `set_aside` has the digests of the parts that it left out as such."""
+    """A retrain has no row to train on.
 
-    def __init__(self, reason: str, set_aside: Collection[str]) -> None:
+    `set_aside` has the digests of the parts that it left out as such, and `is_all` says that it had no other.
+    """
+
+    def __init__(self, reason: str, set_aside: Collection[str], is_all: bool = False) -> None:
         super().__init__(reason)
-        self.set_aside = set_aside
+        self.set_aside, self.is_all = set_aside, is_all
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,11 @@ def select_rows(keys: RowKeys, parts: Sequence[Part], job: Job) -> Selected:
         for copy, original in recognition.mark_copied_parts(keys, parts)
     ]
     aside = recognition.mark_set_aside(keys, parts, [part for one in job.set_aside for part in one.parts])
-    _require_rows(keys, "All of the rows are set aside", aside)
+    digests = [*job.files_set_aside, *(part.digest for part in aside)]
+    if TRAIN not in keys.splits:
+        raise NothingNewError(
+            "All of the rows are set aside", digests, is_all=not job.start or not job.sources["data"].on_disk
+        )
     latest, newest = period_of(keys)[1] if job.schema.time else None, np.inf
     if latest is not None and job.settings.label_delay:
         newest = latest - job.settings.label_delay
@@ -43,8 +47,9 @@ def select_rows(keys: RowKeys, parts: Sequence[Part], job: Job) -> Selected:
             )
     if job.start and not job.trains_again:
         recognition.mark_seen(keys, parts, job.start, job.store)
-    late = ", or is too recent for its label" if job.settings.label_delay else ""
-    _require_rows(keys, f"Every row has been trained on{late}", aside)
+    if TRAIN not in keys.splits:
+        late = ", or is too recent for its label" if job.settings.label_delay else ""
+        raise NothingNewError(f"Every row has been trained on{late}", digests)
     _mark_outliers(keys, parts, job)
     return Selected(latest, newest, aside, warnings)
 
@@ -57,11 +62,6 @@ def unfinished_parts(keys: RowKeys, parts: Sequence[Part], until: float, job: Jo
         later.update(np.unique(batch["part"][batch["time"] > until]).tolist())
     digests = (parts[index].digest for index in sorted(later))
     return {digest: max(float(until), earlier.get(digest, -np.inf)) for digest in digests}
-
-
-def _require_rows(keys: RowKeys, reason: str, aside: Sequence[Part]) -> None:
-    if TRAIN not in keys.splits:
-        raise NothingNewError(reason, [part.digest for part in aside])
 
 
 def _mark_outliers(keys: RowKeys, parts: Sequence[Part], job: Job) -> None:

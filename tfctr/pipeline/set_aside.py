@@ -29,12 +29,17 @@ def left_out(lineage: Lineage, given: Mapping[str, str], force: bool) -> list[Se
     ]
 
 
-def to_try_again(lineage: Lineage, force: bool) -> list[SetAside]:
-    """What a run with nothing else new takes in: the last refusal or, if forced, the last rollback."""
-    pending = _since_published(lineage, lineage.refused)
-    if pending:
+def to_try_again(lineage: Lineage, force: bool, only_given: Collection[str] = ()) -> list[SetAside]:
+    """What a run with nothing else new takes in: the last refusal or, if forced, the last rollback.
+
+    `only_given` has the digests of a run's parts, if all of them are set aside. It then means just those.
+    """
+    allowed = lineage.set_aside if force else lineage.refused
+    if only_given:
+        return [aside for aside in allowed if any(part.digest in only_given for part in aside.parts)]
+    if pending := _since_published(lineage, lineage.refused):
         return [aside for aside in pending if aside.date == pending[-1].date]
-    return _since_published(lineage, lineage.set_aside) if force else []
+    return _since_published(lineage, allowed)
 
 
 def agreeing_refusals(lineage: Lineage) -> list[SetAside]:
