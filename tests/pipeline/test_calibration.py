@@ -28,6 +28,17 @@ def test_the_mean_prediction_on_fresh_rows_is_the_logs_rate(train, monkeypatch, 
     assert mean_prediction(result, log(50_000, 1)) == pytest.approx(rows.click.mean(), rel=0.02)
 
 
+@pytest.mark.parametrize("options", [{}, {"time": "when"}], ids=["random split", "by time"])
+def test_a_model_that_knows_its_sampled_rows_by_heart_serves_the_true_rate(train, options):
+    def wide(rows, seed):
+        random = np.random.default_rng([seed, 1])
+        return log(rows, seed).assign(**{name: random.integers(0, 1000, rows).astype(str) for name in "xyz"})
+
+    rows = wide(60_000, 0).assign(when=np.arange(60_000))
+    result = train(rows, downsample=0.1, ignore="when", categorical="x,y,z", epochs=3, force=True, **options)
+    assert mean_prediction(result, wide(30_000, 1)) == pytest.approx(rows.click.mean(), rel=0.03)
+
+
 def test_platt_scaling_on_a_few_clicks_keeps_the_rate(train):
     rows = log(150_000, base=-8.0)
     result = train(rows, platt=True, epochs=2)

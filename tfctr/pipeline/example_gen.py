@@ -193,7 +193,10 @@ def _spread_counts(folder: Path, logged: RowKeys, events: float) -> RowKeys:
                     (weights[rows] / pieces[rows]).astype(np.float32),
                     done + np.arange(len(rows)),
                 )
-                write(_with(batch.take(rows), {WEIGHT: shares}), _with(keys.take(rows), {"row": numbers}))
+                write(
+                    _with(batch.take(rows), {WEIGHT: shares}),
+                    _with(keys.take(rows), {"row": numbers, "weight": shares}),
+                )
                 done += len(rows)
     return RowKeys(folder / _COUNTED / KEYS_FILE)
 

@@ -21,7 +21,7 @@ from tfctr.pipeline.example_gen import Examples
 from tfctr.pipeline.items import collect_items
 from tfctr.pipeline.job import Job
 from tfctr.pipeline.published import Published
-from tfctr.pipeline.row_keys import BAD, TRAIN, VALIDATION, Keys
+from tfctr.pipeline.row_keys import BAD, GATE, TRAIN, VALIDATION, Keys
 from tfctr.pipeline.sampling import uncorrected_rate, weigh_negatives
 from tfctr.pipeline.times import DAY
 from tfctr.pipeline.training.defaults import numeric_encoding
@@ -33,7 +33,7 @@ from tfctr.preprocessing.statistics import Statistics
 from tfctr.settings import Settings
 from tfctr.terminal import progress
 
-_SETS = "train", "validation", "recent"
+_SETS = "train", "validation", "recent", "held-out"
 _RECENT_ROWS = 200_000
 _PLACES_FILE = "validation-places.npy"
 
@@ -47,7 +47,8 @@ class Transformed:
 
     def __init__(self, artifact: Artifact) -> None:
         self.artifact, self.about = artifact, artifact.about
-        self.train, self.validation, self.recent = (EncodedRows(artifact.path / name) for name in _SETS)
+        sets = (EncodedRows(artifact.path / name) for name in _SETS)
+        self.train, self.validation, self.recent, self.held_out = sets
         self.bounds: list[float] | None = self.about["bounds"]
         self.calibration: list[float] = self.about["calibration"]
 
@@ -162,8 +163,11 @@ def _encode_splits(
             if settings.downsample < 1:
                 kept = (chunk["labels"] > 0) | (random.random(len(splits)) < settings.downsample)
             chosen = [splits == TRAIN, splits == VALIDATION, is_recent & (splits <= VALIDATION)]
-            for name, rows in zip(_SETS, chosen, strict=True):
+            for name, rows in zip(_SETS[:3], chosen, strict=True):
                 yield name, take(chunk, np.flatnonzero(kept & rows))
+            if task == "binary":  # Calibration uses their features. They are few, so all negatives stay.
+                held_out = take(chunk, np.flatnonzero(splits == GATE))
+                yield "held-out", weigh_negatives(held_out, settings.downsample)
             places.append(first + np.flatnonzero(kept & (splits == VALIDATION)))
             first += len(splits)
             advance(int(np.count_nonzero(splits <= VALIDATION)))

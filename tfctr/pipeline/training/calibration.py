@@ -5,7 +5,8 @@ Training does not give that: the last steps, a penalty and an average of weights
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -19,11 +20,12 @@ from tfctr.serving.scorer import Scorer
 if TYPE_CHECKING:
     from tfctr.pipeline.transform import Transformed
 
-_ROWS = 100_000  # are enough for a mean
+_FEWEST_ROWS, _ROWS = 50, 100_000  # for a mean
 _SIGNIFICANT = 3  # standard errors
 # Standard deviations of the priors:
 _SCALE = 0.25  # of Platt's scale around 1, which a few clicks would otherwise throw far off
 _GAP = 0.03  # of the logit, between rows that were trained on and others
+_DRIFT = 0.05  # of the logit, from the training rows to later ones
 _DAILY_CHANGE = 0.15  # of the logit, or of a regression's deviation, from one warm start to the next
 
 
@@ -35,30 +37,22 @@ class Calibrator:
     kept: float
     is_warm: bool
     scale: float = 1.0
-    gap: float = 0.0
     follows_recent_rows: bool = False
+    _gaps: list[tuple[float, float]] = field(default_factory=list)  # as from `_gap`
 
     def measure(self, model: Any, validation: Chunk, platt: bool) -> None:
         """Take what needs unseen rows from the model's `scores` for the validation rows."""
         if not self._is_binary:
             return
-        weights = validation["weights"]
         if platt:
-            self.scale = platt_scaling(validation["scores"], validation["labels"], weights / weights.mean())[
-                0
-            ]
-        # A model is surer of the rows that it has trained on, which moves its mean. No label is needed to see
-        # that, so this is far less noisy than the validation rows' own rate.
-        trained = self.scored(model, self._training_rows)
-        scores = self.scale * validation["scores"] + (shift := self._shift(trained, self._rate))
-        chances = sigmoid(scores)
-        slope = weights @ (chances * (1 - chances))
-        noise = np.sum((weights * (chances - self._rate)) ** 2) / slope**2
-        gap = self._shift(validation, self._rate) - shift
-        if (
-            self.data.about["validation_by"] == "random" or abs(gap) < 1.5 * _GAP
-        ):  # Else the rows just differ.
-            self.gap = gap * _GAP**2 / (_GAP**2 + noise)
+            weights = validation["weights"] / validation["weights"].mean()
+            self.scale = platt_scaling(validation["scores"], validation["labels"], weights)[0]
+        shift = self._shift(self.scored(model, self._training_rows), self._rate)
+        if self.data.about["validation_by"] == "random":
+            self._gaps = [self._gap(validation, shift)]
+        elif self.kept < 1:  # Later rows have a rate of their own, but sampling makes the gap far larger.
+            own = self._shift(validation, np.average(validation["labels"], weights=validation["weights"]))
+            self._gaps = [(own - shift, self._noise(validation, own) ** 2 + _DRIFT**2)]
 
     def calibration(self, model: Any) -> np.ndarray:
         """The scale and shift of the model's score."""
@@ -66,17 +60,21 @@ class Calibrator:
         if self.data.encoder.schema.task == "ranking":
             return np.array([scale, shift])
         fitted = self._shift(scored := self.scored(model, self._all_rows), self._rate)
+        gaps = self._gaps
+        if self._is_binary and len(self.data.held_out) >= _FEWEST_ROWS:
+            gaps = [*gaps, self._gap(self.scored(model, _first(self.data.held_out.sample(), _ROWS)), fitted)]
+        fitted += (gap := _pooled(gaps))
         if self.is_warm:  # A few new rows say less about the rate than the previous model does.
             usual = shift if self._is_binary else 0.0
             noise = self._noise(scored, fitted)
             fitted = usual + (fitted - usual) * _DAILY_CHANGE**2 / (_DAILY_CHANGE**2 + noise**2)
-        fitted += self.gap
         if self._recent_rows:
             recent = self.scored(model, self._recent_rows)
             own = self._shift(recent, np.average(recent["labels"], weights=recent["weights"]))
+            own += gap * (self.data.about["validation_by"] != "file")
             self.follows_recent_rows = bool(abs(own - fitted) > _SIGNIFICANT * self._noise(recent, fitted))
             if self.follows_recent_rows:
-                fitted = own + self.gap * (self.data.about["validation_by"] != "file")
+                fitted = own
         return np.array([self.scale, fitted] if self._is_binary else [scale, shift + scale * fitted])
 
     def scored(self, model: Any, rows: Chunk) -> Chunk:
@@ -125,6 +123,17 @@ class Calibrator:
             return shift_for_rate(self.scale * scored["scores"], scored["weights"], mean)
         return float(mean - np.average(scored["scores"], weights=scored["weights"]))
 
+    def _gap(self, unseen: Chunk, shift: float) -> tuple[float, float]:
+        """How much more shift rows need that the model has not trained on, and that figure's variance.
+
+        A model is surer of the rows that it has trained on, which moves its mean. Seeing that takes no label,
+        so it is far less noisy than these rows' own rate.
+        """
+        own, weights = self._shift(unseen, self._rate), unseen["weights"]
+        chances = sigmoid(self.scale * unseen["scores"] + own)
+        slope = weights @ (chances * (1 - chances))
+        return own - shift, float(np.sum((weights * (chances - self._rate)) ** 2) / slope**2) + 1e-9
+
     def _noise(self, scored: Chunk, shift: float) -> float:
         """The standard error of the shift that these rows' labels ask for."""
         weights = scored["weights"].astype(np.float64)
@@ -136,6 +145,16 @@ class Calibrator:
         sampled = np.where(scored["labels"] > 0, 1 - chances, chances)  # so that no click counts too
         spread = max(np.sum((weights * sampled) ** 2), weights @ (chances * (1 - chances)) * weights.min())
         return float(np.sqrt(spread) / (weights @ (chances * (1 - chances))))
+
+
+def _pooled(gaps: Sequence[tuple[float, float]]) -> float:
+    """Their weighted mean, drawn towards 0 as far as it may be noise."""
+    if not gaps:
+        return 0.0
+    values, variances = np.transpose(gaps)
+    mean, variance = np.average(values, weights=1 / variances), 1 / np.sum(1 / variances)
+    prior = max(_GAP**2, mean**2 - 4 * variance)
+    return float(mean * prior / (prior + variance))
 
 
 def platt_scaling(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | float = 1.0) -> np.ndarray:
