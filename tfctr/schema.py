@@ -21,6 +21,7 @@ TIME_PARTS = ("hour", "weekday", "period")
 MAX_LIST_LENGTH = 4096
 
 Name = str  # Of a column. A whole number is taken too: see `column_name`.
+Value = str  # In a column. A number or a boolean is taken too: see `value_text`.
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ class Categorical(Tokens):
 class MultiValued(Tokens):
     """A list of ids a row, each written `id:weight` if `weighted`.
 
-    A list is cut to its last `max_length` values, whose weights sum to 1 if `normalize`.
+    A list is cut to its last `max_length` values, whose weights sum to 1 if `normalize`. With `bracketed`,
+    any brackets around a list are no part of it: `[a, b]`, `{a,b}`, `('a', 'b')`.
     """
 
     kind = "multi_valued"
@@ -87,6 +89,7 @@ class MultiValued(Tokens):
     max_length: int | None = None
     weighted: bool = False
     normalize: bool = True
+    bracketed: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -171,7 +174,8 @@ class Schema:
 
     `weight`, `group` and `time` name columns, which may be features too. `columns` names, in order, the
     columns of a file with no header. `training_only` maps features to the value that they take when serving.
-    `optional` names features that a file may lack, such as a column that was added later.
+    `optional` names features that a file may lack, such as a column that was added later. `positive` is the
+    label's value for a click, where that is not 1. `encoding` is that of text files, where it is not UTF-8.
     """
 
     label: Name | None = None
@@ -183,6 +187,8 @@ class Schema:
     columns: Sequence[Name] = ()
     training_only: Mapping[Name, str] = dataclasses.field(default_factory=dict)
     optional: Sequence[Name] = ()
+    positive: Value | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         _check_types(self, "The schema")
@@ -197,6 +203,7 @@ class Schema:
             raise InputError(f"The schema's {blank[0]} is empty. Name a column, or leave it out.")
         if self.label in names:
             raise InputError(f'"{self.label}" is the label, so it cannot be a feature too.')
+        self._check_reading()
         for name, value in self.training_only.items():
             if not isinstance(self[name], Categorical | Numeric):
                 raise InputError(f'"{name}" must be categorical or numeric to be training-only.')
@@ -212,6 +219,18 @@ class Schema:
                     raise InputError(
                         f'"{feature.name}" shares "{owner.name}", which has no vocabulary of its own.'
                     )
+
+    def _check_reading(self) -> None:
+        if self.positive == "":
+            raise InputError("--positive is empty. Give the label's value for a click.")
+        if self.positive and self.task == "regression":
+            raise InputError("--positive makes the label binary, so it does not go with --task regression.")
+        check_encoding(self.encoding)
+
+    def read_with(self, *, positive: str | None = None, encoding: str | None = None) -> Schema:
+        """This schema for files that are written another way. An option left at None stays as it is."""
+        positive = self.positive if positive is None else positive
+        return dataclasses.replace(self, positive=positive, encoding=encoding or self.encoding)
 
     def __getitem__(self, name: str) -> Feature:
         for feature in self.features:
@@ -270,6 +289,18 @@ def column_names(names: Any) -> tuple[str, ...]:
     return tuple(map(column_name, [names] if isinstance(names, str | Integral) else names))
 
 
+def value_text(value: Any) -> str:
+    """One of a column's values as text."""
+    return str(value).lower() if isinstance(value, bool) else str(_of(str | Real, value)).strip()
+
+
+def check_encoding(name: str | None) -> None:
+    try:
+        "".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise InputError(f'There is no encoding "{name}". Give one such as cp1252, gbk or utf-16.') from None
+
+
 def _changed_options(described: Feature | Schema) -> dict[str, Any]:
     options = {
         field.name: (getattr(described, field.name), field.default) for field in dataclasses.fields(described)
@@ -306,6 +337,7 @@ def _fixed_values(values: Any) -> dict[str, str]:
 _TYPES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "str": ("text", lambda v: _of(str, v)),
     "Name": ("a column's name", column_name),
+    "Value": ("text or a number", value_text),
     "int": ("a whole number", lambda v: int(_of(Integral, v))),
     "bool": ("true or false", lambda v: _of(bool, v)),
     "Sequence[str]": ("a list of names", lambda v: tuple(_of(str, item) for item in _of(Iterable, v))),

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfctr.data
-from tests.data.helpers import columns
+from tests.data.helpers import columns, write_tfrecord
 from tfctr import Categorical, InputError, MultiValued, Numeric, Schema, Timestamp, Vector
 from tfctr.data import LABEL, from_sparse, read
 from tfctr.data.presets import CRITEO
@@ -40,19 +40,6 @@ ROW = st.fixed_dictionaries(
         "t": st.integers(10**9, 18 * 10**8),
     }
 )
-
-
-def write_tfrecord(path, rows, compression=""):
-    with tf.io.TFRecordWriter(str(path), compression) as writer:
-        for row in rows:
-            example = tf.train.Example()
-            for name, value in row.items():
-                feature = example.features.feature[name]
-                for item in value if isinstance(value, list) else [] if value is None else [value]:
-                    kind = {str: "bytes_list", int: "int64_list", float: "float_list"}[type(item)]
-                    getattr(feature, kind).value.append(item.encode() if isinstance(item, str) else item)
-            writer.write(example.SerializeToString())
-    return path
 
 
 @given(st.lists(ROW, min_size=1, max_size=6))

@@ -8,7 +8,7 @@ from tfctr import Categorical, InputError, MultiValued, Numeric, Schema, SparseR
 from tfctr.data import LABEL, TIME, kept, read
 from tfctr.data.presets import AVAZU, CRITEO
 from tfctr.preprocessing.inference import describe, infer_schema
-from tfctr.preprocessing.leakage import leaks
+from tfctr.preprocessing.leakage import find_leaks
 
 ROWS = 2000
 
@@ -181,7 +181,7 @@ def test_real_files_need_only_a_label(real_data, name, label, not_categorical):
         real_data / name, label=label, task="regression" if label == "rating" else "binary"
     ).schema
     assert [f for f in schema.features if not isinstance(f, Categorical)] == not_categorical
-    assert leaks(next(iter(read(real_data / name, schema, labels=True))), schema) == []
+    assert find_leaks(read(real_data / name, schema, labels=True), schema) == []
 
 
 @pytest.mark.parametrize("task", ["binary", "regression"])
@@ -198,7 +198,7 @@ def test_only_columns_that_give_the_label_away_are_named(task):
     features = [Categorical("copy"), Numeric("dwell"), Categorical("row"), Numeric("useful")]
     schema = Schema(label="y", features=features, task=task)
     (batch,) = read(data, schema)
-    assert [message.split('"')[1] for message in leaks(batch, schema)] == ["copy", "dwell"]
+    assert [leak.column for leak in find_leaks([batch], schema)] == ["copy", "dwell"]
 
 
 def test_padding_makes_no_second_value_and_a_session_is_no_feature():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tfctr import terminal
-from tfctr.cli.options import Data, Json, Model, SkipBadRows
+from tfctr.cli.options import Data, Encoding, Json, Model, Positive, SkipBadRows
 from tfctr.cli.printing import print_json, print_table
 
 if TYPE_CHECKING:
@@ -28,11 +28,15 @@ def explain(
     ] = 20_000,
     json: Json = False,
     skip_bad_rows: SkipBadRows = False,
+    encoding: Encoding = None,
+    positive: Positive = None,
 ) -> None:
     """Show which columns and pairs matter over a file, and the parts of a row's score."""
     from tfctr.pipeline.judging import explain_export
 
-    found, split = explain_export(model, data, row, sample, output, skip_bad_rows)
+    found, split = explain_export(
+        model, data, row, sample, output, skip_bad_rows, encoding=encoding, positive=positive
+    )
     if json:
         print_json({**dataclasses.asdict(found), "row": split})
     else:

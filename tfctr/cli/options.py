@@ -14,6 +14,12 @@ Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")
 SkipBadRows = Annotated[
     bool, typer.Option("--skip-bad-rows", help="Leave out rows that cannot be read, and count them.")
 ]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The encoding of text files. Default: as in training.")
+]
+Positive = Annotated[
+    str | None, typer.Option(metavar="VALUE", help="The label's value for a click. Default: as in training.")
+]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or one version.")]
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, globs or folders.")]
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tfctr.cli.options import Data, Model, SkipBadRows
+from tfctr.cli.options import Data, Encoding, Model, SkipBadRows
 from tfctr.settings import split_names
 
 
@@ -16,8 +16,9 @@ def predict(
     ] = None,
     keep: Annotated[str, typer.Option(metavar="COLS", help="Columns to copy beside the predictions.")] = "",
     skip_bad_rows: SkipBadRows = False,
+    encoding: Encoding = None,
 ) -> None:
     """Write a prediction for each row, in order."""
     from tfctr.serving.bulk import write_predictions
 
-    write_predictions(model, data, output, split_names(keep), skip_bad_rows)
+    write_predictions(model, data, output, split_names(keep), skip_bad_rows, encoding)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from tfctr.data.names import shorten
+from tfctr.data.names import listed, shorten
 from tfctr.data.outputs import Convert
 from tfctr.data.table import RawRows, plain
 from tfctr.data.values.faults import BadValues
@@ -26,6 +26,7 @@ class Tally:
     skipped: int = 0
     empty: int = 0
     first: str = ""
+    unlisted: dict[str, None] = field(default_factory=dict)  # Columns that first showed far into a file.
 
     def bad(self, count: int, message: Callable[[], str], skippable: bool = True) -> None:
         if not (self.skip_bad_rows and skippable):
@@ -37,6 +38,11 @@ class Tally:
         if self.skipped:
             logger.warning(
                 f"{name}: skipped {self.skipped:,} bad row{'s' * (self.skipped > 1)}. {self.first}"
+            )
+        if self.unlisted:
+            logger.warning(
+                f"{name}: left out the column(s) {listed(list(self.unlisted))}, which only later rows have. "
+                "To train on one, name it with --categorical, --numeric or --multi-valued."
             )
         if self.empty:
             logger.warning(

@@ -9,20 +9,39 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from tfctr.data.own_files import without_own_files
+from tfctr.data.table_formats import refuse_table_formats, uncommitted
 from tfctr.errors import InputError
+from tfctr.terminal import logger
 
 DATE_PARTS = ("year", "month", "day")
 _NOT_DATA = re.compile(r"[._].*|(readme|license)\b.*|.*\.(crc|md|toml)", re.IGNORECASE)
+# What Hadoop, Spark and Databricks leave beside the data.
+_MARKER = re.compile(
+    r"_(SUCCESS|metadata|common_metadata|temporary|(started|committed)_\w+)|.*(\._COPYING_|_\$folder\$)"
+)
 
 
 def find_files(source: str | os.PathLike[str]) -> list[Path]:
-    """The files that a path, folder or glob names. Numbers in names sort by value: day_2, day_10."""
+    """The files that a path, folder or glob names. Numbers in names sort by value: day_2, day_10.
+
+    There are none if the path is itself no data, as when a shell has expanded `logs/*` to `logs/_SUCCESS`.
+    """
+    files = _list_files(source)
+    refuse_table_formats(files)
+    if dead := uncommitted(files):
+        logger.info(f"{source}: left out {len(dead):,} file(s) that Databricks replaced or never committed.")
+    return sorted(set(files) - dead, key=natural_order)
+
+
+def _list_files(source: str | os.PathLike[str]) -> list[Path]:
     text = os.fspath(source)
     if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text):
         raise InputError(f"{text} is a URL, and tfctr reads local files. Download or mount it first.")
     if not text:
         raise InputError("The path of the data is empty.")
     path = Path(os.path.expanduser(text))  # noqa: PTH111  Path's own raises for an unknown user.
+    if "_temporary" in path.parts or _MARKER.fullmatch(path.name):
+        return []
     if os.path.isfile(path):  # noqa: PTH113  Path's own raises for a name that is too long.
         return [path]
     if os.path.isdir(path):  # noqa: PTH112
@@ -31,12 +50,12 @@ def find_files(source: str | os.PathLike[str]) -> list[Path]:
         raise InputError(f"{text} is a pipe or a device. Save the data to a file: it is read more than once.")
     elif re.search(r"[*?[]", text):
         matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207  The pattern may be absolute.
-        files = [file for match in matches if not _is_marker(match) for file in _files_under(match)]
+        files = [file for match in matches if _is_data(match, path) for file in _files_under(match)]
     else:
         raise InputError(f"{text}: no such file or folder.")
     if not (files := without_own_files(files, path)):
         raise InputError(f"{text}: no data files found.")
-    return sorted(set(files), key=natural_order)
+    return files
 
 
 def partitions_of(path: Path) -> dict[str, str]:
@@ -57,11 +76,17 @@ def _files_under(path: Path) -> list[Path]:
         ]
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
-    return [file for child in children if not child.name.startswith(".") for file in _files_under(child)]
+    children = [
+        child for child in children if not (child.name.startswith(".") or _MARKER.fullmatch(child.name))
+    ]
+    return [file for child in children for file in _files_under(child)]
 
 
-def _is_marker(path: Path) -> bool:
-    return path.name in ("_SUCCESS", "_metadata", "_common_metadata", "_temporary")
+def _is_data(match: Path, pattern: Path) -> bool:
+    """A wildcard does not lead into a folder such as `_temporary`, just as reading its parent would not."""
+    folders = match.parts if match.is_dir() else match.parent.parts
+    private = [name for name in folders if name[0] == "_" and "=" not in name and name not in pattern.parts]
+    return not private and not _MARKER.fullmatch(match.name)
 
 
 def natural_order(path: Path | str) -> tuple[list[int | str], str]:

@@ -8,9 +8,13 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+TYPED_NAME = re.compile(r"(.+):((?:token|float)(?:_seq)?)")  # As in RecBole's headers.
+
 
 def loosely(name: str) -> str:
-    """A name without case, spaces, hyphens and underscores."""
+    """A name without case, spaces, hyphens and underscores, a type after it, or a comment's # before it."""
+    typed = TYPED_NAME.fullmatch(name)
+    name = re.sub(r"^#(?=.)", "", typed[1] if typed else name)
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -34,8 +38,18 @@ def no_such_column(source: str, name: str, columns: Sequence[str]) -> str:
     by_spelling = {loosely(column): column for column in columns}
     close = difflib.get_close_matches(loosely(name), by_spelling, n=1, cutoff=0.7)
     hint = f' Did you mean "{by_spelling[close[0]]}"?' if close else ""
-    listed = ", ".join(shorten(column) for column in columns[:50]) + (", …" if len(columns) > 50 else "")
-    return f'{source} has no column "{name}".{hint} Its columns are {listed}.'
+    return f'{source} has no column "{name}".{hint} Its columns are {listed(columns)}.'
+
+
+def not_one_log(source: str, name: str, other: str) -> str:
+    return (
+        f'{source} has no column "{name}", and {other} has, so they are not files of one log.\n'
+        "Pass only the log's files. To use a table of items or users, join it to the log first."
+    )
+
+
+def listed(names: Sequence[str], most: int = 50) -> str:
+    return ", ".join(map(shorten, names[:most])) + ", …" * (len(names) > most)
 
 
 def shorten(value: object, most: int = 60) -> str:

@@ -12,7 +12,8 @@ from tfctr.data.table import Table, plain
 from tfctr.data.values import lists
 from tfctr.data.values.faults import once_a_value
 from tfctr.data.values.ids import to_categories
-from tfctr.data.values.numbers import LabelReader, NumberReader, WeightReader
+from tfctr.data.values.labels import LabelReader, PositiveLabels
+from tfctr.data.values.numbers import NumberReader, WeightReader
 from tfctr.data.values.times import TimeReader
 from tfctr.errors import InputError
 from tfctr.schema import Feature, MultiValued, Numeric, Schema, SparseRow, Timestamp, Vector
@@ -42,7 +43,13 @@ def outputs_of(schema: Schema, labels: bool | None, keep: Sequence[str], serving
     outputs = [Output(f.name, f.name, functools.partial(_converter, f)) for f in features]
     formats = {f.name: f.format for f in schema.features if isinstance(f, Timestamp)}
     roles: list[tuple[str, str | None, Callable[[Table], Convert]]] = [
-        (LABEL, schema.label, lambda _: _distinct(LabelReader(schema.task))),
+        (
+            LABEL,
+            schema.label,
+            lambda _: _distinct(
+                PositiveLabels(schema.positive) if schema.positive else LabelReader(schema.task)
+            ),
+        ),
         (WEIGHT, schema.weight, lambda _: _distinct(WeightReader())),
         (GROUP, schema.group, lambda _: to_categories),
         (
@@ -60,7 +67,9 @@ def _converter(feature: Feature, table: Table) -> Convert:
     match feature:
         case Numeric():
             fix = f"Fix the value, or pass --categorical {feature.name}."
-            return _distinct(NumberReader(fix, points_may_group=table.points_may_group))
+            return _distinct(
+                NumberReader(fix, points_may_group=table.points_may_group, commas_group=table.commas_group)
+            )
         case Timestamp():
             return _distinct(TimeReader(feature.format))
         case MultiValued():

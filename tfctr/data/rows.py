@@ -16,8 +16,8 @@ import pyarrow as pa
 from tfctr.data.ahead import run_ahead
 from tfctr.data.bad_rows import Tally, convert_rows
 from tfctr.data.formats.libsvm import LibsvmTable
-from tfctr.data.names import match_names, no_such_column
-from tfctr.data.outputs import WEIGHT, Output, outputs_of
+from tfctr.data.names import match_names, no_such_column, not_one_log
+from tfctr.data.outputs import LABEL, TIME, WEIGHT, Output, outputs_of
 from tfctr.data.sources import Opened, name_of, open_tables
 from tfctr.data.table import Parse, RawRows, Table
 from tfctr.errors import InputError
@@ -67,7 +67,8 @@ def read(
         raise InputError("The schema names no label. Pass --label, or set label in the schema file.")
     outputs = outputs_of(schema, labels, column_names(keep), serving)
     expected = list(dict.fromkeys(output.column for output in outputs if output.required))
-    return Rows(source, open_tables(source, schema, expected), schema, outputs, bool(labels), skip_bad_rows)
+    tables = open_tables(source, schema, expected, schema.encoding)
+    return Rows(source, tables, schema, outputs, bool(labels), skip_bad_rows)
 
 
 class Rows(Opened):
@@ -96,6 +97,8 @@ class Rows(Opened):
         ]
         for table, found in self._tables:
             self._check_columns(table, found)
+            # With no label to lack, an empty line is a row, so that predictions stay beside their rows.
+            table.keeps_empty_rows = not needs_rows and {LABEL, WEIGHT, TIME}.isdisjoint(self.columns)
 
     @property
     def columns(self) -> list[str]:
@@ -162,6 +165,11 @@ class Rows(Opened):
                 raise InputError(f'{table.name} has two columns named "{found[output.column]}". Rename one.')
 
     def _explain_absent(self, table: Table, name: str, found: dict[str, str]) -> str:
+        if cause := table.why_absent(name):
+            return cause
+        with_label = [other for other, its in self._tables if self.schema.label in its]
+        if table.has_header and with_label and LABEL in self.columns and self.schema.label not in found:
+            return not_one_log(table.name, str(self.schema.label), with_label[0].name)
         if table.has_header:
             features = [f.name for f in self.schema.features if f.name in self.columns]
             lacking = sum(feature not in found for feature in features)
@@ -187,23 +195,33 @@ class Rows(Opened):
     def _batches(self) -> Iterator[tuple[Table, pa.RecordBatch]]:
         tally = Tally(self._skip_bad_rows)
         current, converters, weighs = None, [], WEIGHT not in self.columns
+        clicks = not self.schema.positive or LABEL not in self.columns
         for table, found, raw in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
             if table is not current:
                 current = table
                 converters = [
                     (o.name, found.get(o.column, o.column), o.converter(table)) for o in self._outputs
                 ]
+            tally.unlisted |= dict.fromkeys(name for name in raw.unlisted if name not in found)
             if batch := convert_rows(raw, converters, tally):
                 tally.rows += len(batch)
                 weighs = weighs or bool(batch[WEIGHT].to_numpy().any())
+                clicks = clicks or bool(batch[LABEL].to_numpy().any())
                 yield table, batch
         self.skipped = tally.skipped
         if not self._warned:
             self._warned = True
             tally.report(self.name)
             self._report_absent()
+            if self.schema.encoding and self.files:  # It may be a model's, and these files another's.
+                logger.info(f"Read {self.name} as {self.schema.encoding}. --encoding names another.")
         if self._needs_rows and not tally.rows:
             raise InputError(f"{self.name} has no {'good ' * bool(tally.skipped)}rows. {tally.first}".strip())
+        if self._needs_rows and not clicks:
+            raise InputError(
+                f'{self.name}, column "{self.schema.label}": no row has the value "{self.schema.positive}". '
+                "Pass the value for a click as --positive."
+            )
         if self._needs_rows and not weighs:
             raise InputError(
                 f'{self.name}, column "{self.schema.weight}": every weight is 0, so no row counts.'
@@ -216,14 +234,15 @@ class Rows(Opened):
 
     def _parts(self) -> Iterator[Callable[[], tuple[Table, dict[str, str], RawRows]]]:
         def parse(table: Table, found: dict[str, str], part: Parse) -> tuple[Table, dict[str, str], RawRows]:
-            raw = part()
+            raw = table.with_partitions(part(), found.values())
             for name in {output.column for output in self._outputs} - found.keys():
                 raw.columns[name] = pa.nulls(len(next(iter(raw.columns.values()))))
             return table, found, raw
 
         for table, found in self._tables:
             present = [found[output.column] for output in self._outputs if output.column in found]
-            for part in table.parts_with_partitions(present):
+            stored = [name for name in dict.fromkeys(present) if name in table.columns]
+            for part in table.parts(stored or table.columns[:1]):
                 yield functools.partial(parse, table, found, part)
 
 

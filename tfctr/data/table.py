@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from tfctr.data.files import partitions_of
@@ -14,6 +14,11 @@ from tfctr.data.files import partitions_of
 BATCH_ROWS = 65_536
 BATCH_BYTES = 16 * 2**20
 MAX_COLUMNS = 10_000
+WINDOW_ROWS = 64  # A sample of a large file is made of runs of this many rows.
+_SAMPLE_ROW_BYTES = 1024  # Of longer rows, a sample takes fewer.
+
+# The meanings that a source can declare for a column.
+CATEGORY, LIST, AMOUNT, VECTOR = "category", "list", "amount", "vector"
 
 
 @dataclass
@@ -24,6 +29,7 @@ class RawRows:
     locate: Callable[[int], str]  # A row's index -> "train.csv, line 7". May be slow.
     malformed: Sequence[str] = ()  # One message for each line that gave no row.
     empty: int = 0  # Lines that held only separators, or the header again.
+    unlisted: Sequence[str] = ()  # Columns that these rows hold, and the table's `columns` lack.
 
 
 Parse = Callable[[], RawRows]
@@ -38,6 +44,16 @@ class Table:
     has_header = True
     omits_missing = False  # Whether a row leaves out the columns that it has no value for.
     points_may_group = False  # Whether its writer may have meant 1200 by 1.200.
+    commas_group = False  # Whether 1,024 among whole numbers is 1024, as no decimal comma is to be expected.
+    keeps_empty_rows = False  # Whether a line of only separators is a row. Its reader decides.
+
+    def declared(self, column: str) -> str | None:
+        """What the source says that a column means. A type such as int or string says nothing."""
+        return None
+
+    def why_absent(self, column: str) -> str | None:
+        """A message for a column that is lacking, if the format knows the likely cause."""
+        return None
 
     @property
     def partitions(self) -> Mapping[str, str]:
@@ -53,18 +69,40 @@ class Table:
         """The rows in order, as calls that may run on any thread."""
         raise NotImplementedError
 
-    def parts_with_partitions(self, columns: Sequence[str]) -> Iterator[Parse]:
-        """As `parts`, for any of `all_columns`."""
-        constants = {name: value for name, value in self.partitions.items() if name in columns}
-        stored = [name for name in dict.fromkeys(columns) if name not in constants] or [self.columns[0]]
+    def spread(self, columns: Sequence[str], rows: int) -> Iterator[RawRows] | None:
+        """About that many rows from all over a large table. None if it is to be read from the top."""
+        return None
 
-        def parse(part: Parse) -> RawRows:
-            raw = part()
-            for name, value in constants.items():
-                raw.columns[name] = pa.repeat(value, len(raw.columns[stored[0]])).dictionary_encode()
-            return raw
+    def with_partitions(self, raw: RawRows, columns: Collection[str]) -> RawRows:
+        """The rows, with those of `columns` that are partitions."""
+        length = len(next(iter(raw.columns.values())))
+        for name, value in self.partitions.items():
+            if name in columns:
+                raw.columns[name] = pa.repeat(value, length).dictionary_encode()
+        return raw
 
-        return (functools.partial(parse, part) for part in self.parts(stored))
+
+def declared_by(kind: pa.DataType) -> str | None:
+    if pa.types.is_dictionary(kind):
+        return CATEGORY
+    return LIST if is_list(kind) and not pa.types.is_floating(kind.value_type) else None
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(
+        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    )
+
+
+def window_starts(start: int, end: int, length: int, count: int) -> np.ndarray:
+    """Where `count` windows begin, one in each equal stretch. No stride, which rows might share."""
+    stretch = (end - start) / count
+    jitter = np.random.default_rng(0).random(count) * max(stretch - length, 0)
+    return (start + np.arange(count) * stretch + jitter).astype(np.int64)
+
+
+def rows_to_sample(rows: int, row_bytes: float) -> int:
+    return int(rows * min(1, _SAMPLE_ROW_BYTES / max(row_bytes, 1))) or 1
 
 
 def rows_per_batch(row_bytes: float) -> int:

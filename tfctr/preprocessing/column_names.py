@@ -13,7 +13,8 @@ _HINTS = {
     AMOUNT: """count counts cnt total sum avg mean median min max std rate ratio score price cost bid amount
         value revenue spend budget income age duration length len size distance days hours minutes seconds
         secs ms clicks views visits impressions purchases orders quantity qty freq frequency ctr cvr cpc cpm
-        weight height width lat lon lng latitude longitude pct percent year""",
+        weight height width lat lon lng latitude longitude pct percent year followers fans friends likes votes
+        comments reviews plays downloads""",
     TIME: "time timestamp stamp ts date datetime dt ds day hour epoch at created updated",
 }
 _HINT_OF = {word: hint for hint, words in _HINTS.items() for word in words.split()}
@@ -26,6 +27,12 @@ _EVENTS = re.compile(
     "(row|record|line|sample|instance|event|log|req|request|imp|impression|auction|search|query|q|session|"
     "trace|transaction|pv)_?(id|uuid|key|no|num|number)|id|idx|index|row|uuid|guid|index_level_0"
 )
+_REQUESTS = re.compile(
+    "(.+_)?(req|request|imp|impression|auction|session|trace|transaction|txn|search|srch|pv|page_?view|slate)"
+    "_?(id|uuid|guid|key)"
+)
+_LISTS = re.compile("list|seq|sequence|hist|history|ids|tags|genres|categories|items|keywords|interests")
+_UNITS = ("ms", "secs", "seconds")
 _WORDS_ENDING_IN_ID = (
     "paid",
     "valid",
@@ -47,13 +54,19 @@ def _words(name: str) -> list[str]:
 def hint_in(name: str) -> str | None:
     """ID, AMOUNT, TIME or None. The last telling word decides: `user_age` is an amount, `age_group` an id."""
     words = _words(name)
+    # What is counted comes before these: `clicks_per_user`, `visits_last_month`.
+    cut = next((i for i, word in enumerate(words) if word in ("per", "by", "in", "last", "since")), 0)
+    if cut and words[-1] != "id" and hint_in("_".join(words[:cut])) == AMOUNT:
+        return AMOUNT
     if len(words) > 1 and words[0] in ("n", "num", "number"):
         return AMOUNT
     if words and _THINGS.fullmatch(words[-1]):
         return ID
+    # `category_num` and `group_members` may be counts, so their values decide.
+    may_count = bool(words) and words[-1] not in _HINT_OF and words[-1].endswith(("num", "number", "s"))
     for word in reversed(words):
         if word in _HINT_OF:
-            return _HINT_OF[word]
+            return None if may_count and _HINT_OF[word] == ID and word != "id" else _HINT_OF[word]
         if word.endswith("id") and not word.endswith(("bid", *_WORDS_ENDING_IN_ID)):
             return ID
     return None
@@ -62,6 +75,26 @@ def hint_in(name: str) -> str | None:
 def names_a_row(name: str) -> bool:
     """Whether the name is that of a row, a request or another event that never comes again."""
     return bool(_EVENTS.fullmatch("_".join(_words(name))))
+
+
+def may_name_a_row(name: str) -> bool:
+    """As `names_a_row`, but also without the word "id": `query`, `session`."""
+    return names_a_row(name) or names_a_row(f"{name} id")
+
+
+def names_a_request(name: str) -> bool:
+    """Whether the name is that of an event whose id may be on several rows, and then never again."""
+    return bool(_REQUESTS.fullmatch("_".join(_words(name))))
+
+
+def names_a_list(name: str) -> bool:
+    return any(map(_LISTS.fullmatch, _words(name)))
+
+
+def names_a_time_in_units(name: str) -> bool:
+    """Such as `event_time_ms`. It may be a length of time, too."""
+    *first, last = _words(name) or [""]
+    return last in _UNITS and hint_in("_".join(first)) == TIME
 
 
 def names_a_thing(name: str) -> bool:

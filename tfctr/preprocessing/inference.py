@@ -3,26 +3,38 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
+from tfctr.data import read
 from tfctr.data.files import DATE_PARTS
 from tfctr.data.formats.libsvm import LibsvmTable
 from tfctr.data.names import match_names, no_such_column, shorten
-from tfctr.data.sample import draw_sample
-from tfctr.data.sources import name_of, open_tables
+from tfctr.data.sample import Sample, draw_sample, every_column
+from tfctr.data.sources import name_of, open_tables, share_columns
 from tfctr.data.table import Table
 from tfctr.errors import InputError
 from tfctr.preprocessing.column_kinds.choice import choose_feature
 from tfctr.preprocessing.column_kinds.lists import as_multi_valued
 from tfctr.preprocessing.column_kinds.profile import Choice, Profile
+from tfctr.preprocessing.column_kinds.separators import likeliest_separator
 from tfctr.preprocessing.column_kinds.times import as_time
-from tfctr.preprocessing.column_names import names_a_row
-from tfctr.schema import ROLES, Categorical, Numeric, Schema, column_name, column_names
+from tfctr.preprocessing.column_names import may_name_a_row, names_a_request
+from tfctr.preprocessing.one_log import check_one_log, lacking
+from tfctr.preprocessing.rechecking import FEW_VALUES, profiles_of
+from tfctr.schema import (
+    ROLES,
+    Categorical,
+    MultiValued,
+    Numeric,
+    Schema,
+    check_encoding,
+    column_name,
+    column_names,
+)
 
 LEFT_OUT = "left out"
 
@@ -45,8 +57,16 @@ class Column:
 
 @dataclass(frozen=True)
 class Inference:
+    """A schema, and how each of its columns came to be there.
+
+    `guessed` names the features that no option or schema asked for. `unsure` names the categorical ones
+    among them that the sample showed too little of, each with the number of its values there.
+    """
+
     schema: Schema
     columns: list[Column]
+    guessed: Sequence[str] = ()
+    unsure: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
 
 def infer_schema(
@@ -61,6 +81,8 @@ def infer_schema(
     categorical: Sequence[str] = (),
     numeric: Sequence[str] = (),
     multi_valued: Sequence[str] = (),
+    positive: str | None = None,
+    encoding: str | None = None,
     skip_bad_rows: bool = False,
 ) -> Inference:
     """Decide what each column is. `source` is anything that `tfctr.data.read` takes.
@@ -74,45 +96,78 @@ def infer_schema(
     steering = zip(ROLES, (label, weight, group, time), strict=True)
     roles = {role: column_name(name) for role, name in steering if name not in (None, "")}
     named = list(dict.fromkeys([*roles.values(), *(name for name, _ in kinds)]))
-    opened = open_tables(source, None, named)
+    check_encoding(encoding)
+    opened = open_tables(source, None, named, encoding)
     tables = [table for table in opened if table.columns]
     if not tables:
         raise InputError(f"{name_of(opened)} is empty: it has no rows.")
     first = tables[0]
     if isinstance(first, LibsvmTable):
-        return _infer_libsvm(first, task, named)
+        found = _infer_libsvm(first, task, named)
+        return dataclasses.replace(found, schema=found.schema.read_with(positive=positive, encoding=encoding))
 
-    spelt = _resolve(named, first)
+    spelt = _resolve(named, tables)
     roles = {role: spelt[name] for role, name in roles.items()}
     forced = _one_kind_each([(spelt[name], kind) for name, kind in kinds], roles)
-    names, absent = _common_columns(tables, forced, needed=[*roles.values()])
-    sample = draw_sample(tables, names, skip_bad_rows)
-    profiles = {name: Profile(name, column, sample.whole) for name, column in sample.columns.items()}
+    ignored = [name for name, kind in forced.items() if kind == "ignore" and name not in roles.values()]
+    check_one_log(tables, roles, forced, ignored)
+    sample = draw_sample(tables, ignored, skip_bad_rows)
+    share_columns(tables)
+    homes = every_column(tables)
+    profiles = {
+        name: Profile(
+            name, column, sample.whole, homes[name].declared(name) if name in homes[name].columns else None
+        )
+        for name, column in sample.columns.items()
+    }
     dates = _date_partitions(tables)
-    if dates and "time" not in roles and len({table.partitions.get(dates[0]) for table in tables}) > 1:
-        roles["time"] = dates[0]
+    if dates:
+        roles.setdefault("time", dates[0])
 
     def choose(name: str) -> Choice:
-        if name in absent:
-            return None, absent[name]
+        if forced.get(name) == "ignore":
+            return None, "ignored"
+        if forced.get(name) == "multi-valued":
+            return as_multi_valued(_showing_lists(profiles[name], tables, skip_bad_rows)), "as told"
         if name in forced:
-            return _as_told(profiles[name], forced[name])
+            return (Numeric if forced[name] == "numeric" else Categorical)(name), "as told"
         if name in dates:
             return None, "the partition's date"
         if name in first.partitions and len({table.partitions.get(name) for table in tables}) == 1:
             return None, "constant"
         return _choose_with_roles(profiles[name], roles)
 
-    choices = {name: choose(name) for name in dict.fromkeys(first.all_columns)}
+    choices = {name: choose(name) for name in homes}
     features = [feature for feature, _ in choices.values() if feature]
     if not features:
         reasons = "; ".join(f"{name}: {reason}" for name, (_, reason) in list(choices.items())[:20])
         raise InputError(f"{first.name} has no column to predict from ({reasons}).")
+    absent = lacking(tables, list(homes))
     options: dict[str, Any] = {"task": task, "columns": () if first.has_header else first.columns, **roles}
-    schema = Schema(features=features, **options)
-    return Inference(
-        schema, [_report(schema, name, choices[name][1], profiles.get(name)) for name in choices]
-    )
+    schema = Schema(features=features, optional=[f.name for f in features if f.name in absent], **options)
+    schema = schema.read_with(positive=positive, encoding=encoding)
+    notes = {name: f"; not in {name_of(files)}" for name, files in absent.items()}
+    columns = [_report(schema, n, choices[n][1] + notes.get(n, ""), profiles.get(n)) for n in choices]
+    guessed = [f.name for f in features if f.name not in spelt.values()]
+    return Inference(schema, columns, guessed, _unsure(schema, [profiles[name] for name in guessed], sample))
+
+
+def _unsure(schema: Schema, guessed: Sequence[Profile], sample: Sample) -> dict[str, int]:
+    return {
+        column.name: column.distinct
+        for column in guessed
+        if isinstance(schema[column.name], Categorical) and not (sample.whole or column.declared)
+        if not sample.throughout or column.counts[column.given].sum() < FEW_VALUES
+    }
+
+
+def _showing_lists(column: Profile, tables: Sequence[Table], skip_bad_rows: bool) -> Profile:
+    """If no sampled value of a list has two pieces, the whole log is read to find its separator."""
+    if column.whole or column.lists is not None or likeliest_separator(column):
+        return column
+    alone = Schema(features=[MultiValued(column.name, separator="\x1f")], optional=[column.name])
+    rows = read(tables, alone, skip_bad_rows=skip_bad_rows)
+    return next(iter(profiles_of(rows, [column.name])), column)
 
 
 def describe(schema: Schema) -> list[Column]:
@@ -141,11 +196,11 @@ def _infer_libsvm(table: LibsvmTable, task: str, named: Sequence[str]) -> Infere
     return Inference(schema, [dataclasses.replace(column, reason=reason) for column in describe(schema)])
 
 
-def _resolve(named: Sequence[str], table: Table) -> dict[str, str]:
+def _resolve(named: Sequence[str], tables: Sequence[Table]) -> dict[str, str]:
     """The user's names as the data spells them."""
-    spelt = {}
+    spelt, table, columns = {}, tables[0], list(every_column(tables))
     for name in named:
-        spelt.update(match_names([name], table.all_columns))
+        spelt.update(match_names([name], columns))
         if name in spelt:
             continue
         if not table.has_header:
@@ -153,7 +208,7 @@ def _resolve(named: Sequence[str], table: Table) -> dict[str, str]:
                 f'{table.name} has no header, so no column "{name}". Its columns are called column_1 to '
                 f"column_{len(table.columns)}. Name one of those, or pass --schema."
             )
-        raise InputError(no_such_column(table.name, name, table.all_columns))
+        raise InputError(no_such_column(table.name, name, columns))
     return spelt
 
 
@@ -165,42 +220,13 @@ def _one_kind_each(kinds: Sequence[tuple[str, str]], roles: dict[str, str]) -> d
     return dict(kinds)
 
 
-def _common_columns(
-    tables: Sequence[Table], forced: dict[str, str], needed: Sequence[str]
-) -> tuple[list[str], dict[str, str]]:
-    """The columns to sample, and why any other is not. Every file must have those of the first."""
-    first = tables[0]
-    absent = {name: "ignored" for name, kind in forced.items() if kind == "ignore" and name not in needed}
-    names = [name for name in first.all_columns if name not in absent]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f'{first.name} has two columns named "{repeated[0]}". Rename one, or ignore both.')
-    if not names:
-        raise InputError(f"{first.name} has no column to predict from: all are ignored.")
-    for table in tables[1:]:
-        found = match_names(names, table.all_columns)
-        if lacking := [name for name in names if name not in found]:
-            raise InputError(
-                f"{no_such_column(table.name, lacking[0], table.all_columns)}\n"
-                f"{first.name} has it. Pass files with the same columns, or --ignore {lacking[0]}."
-            )
-    return names, absent
-
-
 def _date_partitions(tables: Sequence[Table]) -> list[str]:
     """The partitions that hold the date: first the one with the whole of it, then its parts."""
     for name in tables[0].partitions:
         values = pa.array([table.partitions.get(name) for table in tables], pa.string())
-        if as_time(Profile(name, values, whole=True)):
+        if not values.null_count and as_time(Profile(name, values, whole=True)):
             return [name, *(part for part in DATE_PARTS if part in tables[0].partitions and part != name)]
     return []
-
-
-def _as_told(column: Profile, kind: str) -> Choice:
-    if kind == "ignore":
-        return None, "ignored"
-    if kind == "multi-valued":
-        return as_multi_valued(column), "as told"
-    return (Numeric if kind == "numeric" else Categorical)(column.name), "as told"
 
 
 def _choose_with_roles(column: Profile, roles: dict[str, str]) -> Choice:
@@ -210,6 +236,6 @@ def _choose_with_roles(column: Profile, roles: dict[str, str]) -> Choice:
         return as_time(column, known=True) or (None, "orders the rows, but holds no dates")
     if column.name != roles.get("group"):
         return choose_feature(column)
-    if any(map(names_a_row, (column.name, f"{column.name} id"))) or column.distinct > 0.9 * column.present:
+    if may_name_a_row(column.name) or names_a_request(column.name) or column.distinct > 0.9 * column.present:
         return None, "its values will not come again"
     return Categorical(column.name), "ids that come again"

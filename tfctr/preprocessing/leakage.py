@@ -2,70 +2,194 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
 from tfctr.data import LABEL
+from tfctr.data.reservoir import Reservoir
 from tfctr.data.table import plain
+from tfctr.errors import InputError
 from tfctr.metrics import auc
-from tfctr.schema import Categorical, MultiValued, Numeric, Schema, Timestamp
+from tfctr.preprocessing.rechecking import naming_option
+from tfctr.schema import Feature, Schema, SparseRow, Timestamp, Tokens, Vector
 
-_SUSPECT = 0.95  # Held-out AUC, or share of the variance explained, from one column alone.
+_SAMPLE_ROWS, _MOST_NEGATIVES = 10_000, 200_000
 _LEAST_ROWS = 10
+_STRONG = 0.95  # Held-out AUC, or share of the variance explained, from one column alone.
+_NO_LOG_LOSS, _NO_SQUARED_ERROR = 0.1, 0.01  # As shares of a constant's.
+_ONLY = 0.98  # Not 1: a few purchases follow no click.
+_BY_CHANCE = 1e-7
 
 
-def leaks(batch: pa.RecordBatch | pa.Table, schema: Schema) -> list[str]:
-    """A warning for each feature that alone predicts the label almost perfectly.
+class Leak(NamedTuple):
+    column: str
+    finding: str  # A sentence.
+    certain: bool  # Otherwise the column is merely strong.
 
-    Each value's mean label is learnt on half the rows and judged on the rest, so ids that never repeat
-    look no better than chance.
-    """
-    if LABEL not in batch.column_names:
+
+class _Labels(NamedTuple):
+    values: np.ndarray
+    weights: np.ndarray  # How many of the log's rows each sampled one stands for.
+    fitted: np.ndarray  # Which rows a value's mean label is taken from. The others are held out.
+
+
+def find_leaks(batches: Iterable[pa.RecordBatch], schema: Schema) -> list[Leak]:
+    """The features that alone predict the label almost perfectly, or are set only where it is above 0."""
+    drawn = _sample(batches)
+    if drawn is None:
         return []
-    labels = np.asarray(batch[LABEL], np.float64)
-    learn = np.random.default_rng(0x1EA4).random(len(labels)) < 0.5
-    binary = len(np.unique(labels)) == 2
-    judged = labels[~learn]
-    if len(judged) < 2 * _LEAST_ROWS or not learn.any() or np.ptp(judged) == 0:
-        return []
-    if binary and np.unique(judged, return_counts=True)[1].min() < _LEAST_ROWS:
-        return []
-    warnings = []
+    rows, weights = drawn
+    fitted = np.random.default_rng(0x1EA4).random(len(rows)) < 0.5
+    labels = _Labels(np.asarray(rows[LABEL], np.float64), weights, fitted)
+    found = []
     for feature in schema.features:
-        if feature.name not in batch.column_names:
-            continue
-        column = plain(batch[feature.name])
-        if isinstance(feature, Categorical | MultiValued):
-            keys = column.dictionary_encode().indices.to_numpy()
-        elif isinstance(feature, Numeric | Timestamp):
-            keys = _bins(column.to_numpy(), learn, labels)
-        else:
-            continue
-        sums, counts = (np.bincount(keys[learn], w, keys.max() + 1) for w in (labels[learn], None))
-        guesses = np.where(counts > 0, sums / np.maximum(counts, 1), labels[learn].mean())[keys[~learn]]
-        score = (
-            auc(judged == judged.max(), guesses)
-            if binary
-            else 1 - np.mean((guesses - judged) ** 2) / judged.var()
-        )
-        if score >= _SUSPECT:
-            warnings.append(
-                f'Column "{feature.name}" alone predicts "{schema.label}" almost perfectly '
-                f"({'AUC' if binary else 'R²'} {score:.3f} on held-out rows). "
-                f"If it is known only after the event, pass --ignore {feature.name}."
+        if feature.name in rows.column_names and not isinstance(feature, SparseRow):
+            values = _as_numbers(feature, plain(rows[feature.name]))
+            found.append(
+                _set_only_for_positives(feature, values, labels, schema)
+                or _predicts_alone(feature, values, labels, schema)
             )
-    return warnings
+    return list(filter(None, found))
 
 
-def _bins(values: np.ndarray, learn: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def stop_or_warn(leaks: Sequence[Sequence], schema: Schema, guessed: Collection[str]) -> list[str]:
+    """The warnings. A certain leak raises if it is among the features that inference `guessed`."""
+    found = [Leak(*leak) for leak in leaks]
+    if stops := [leak for leak in found if leak.certain and leak.column in guessed]:
+        names, them = ",".join(leak.column for leak in stops), "them" if stops[1:] else "it"
+        keep = "; ".join(_how_to_keep(schema[leak.column]) for leak in stops)
+        raise InputError(
+            "\n".join(leak.finding for leak in stops)
+            + "\nA column that is known only after the event gives the label away. No request has it."
+            + f"\nTo drop {them}, pass --ignore {names}. To keep {them}, pass {keep}."
+        )
+    return [
+        f"{leak.finding} If it is known only after the event, pass --ignore {leak.column}." for leak in found
+    ]
+
+
+def _how_to_keep(feature: Feature) -> str:
+    schema = "the file that `tfctr inspect DATA --output schema.toml` writes as --schema"
+    return (
+        naming_option(feature)
+        or f"--categorical {feature.name} or " * isinstance(feature, Timestamp) + schema
+    )
+
+
+def _sample(batches: Iterable[pa.RecordBatch]) -> tuple[pa.Table, np.ndarray] | None:
+    """Positives and negatives are sampled apart, so that no rare click is lost. With the rows' weights."""
+    positives, negatives = Reservoir(_SAMPLE_ROWS), Reservoir(_SAMPLE_ROWS)
+    for batch in batches:
+        if LABEL not in batch.schema.names:
+            return None
+        positive = batch[LABEL].to_numpy() > 0
+        positives.add(batch, positive)
+        # The rarer the clicks, the more negatives it takes to see that a column is never set in them.
+        odds = (negatives.seen + (~positive).sum()) / max(positives.seen, 1)
+        negatives.size = int(np.clip(100 * odds, _SAMPLE_ROWS, _MOST_NEGATIVES))
+        negatives.add(batch, ~positive)
+    held = [(batch, 1 / sample.share) for sample in (positives, negatives) for batch in sample.batches()]
+    if not held:
+        return None
+    weights = np.concatenate([np.full(len(batch), weight) for batch, weight in held])
+    return pa.Table.from_batches([batch for batch, _ in held]), weights
+
+
+def _as_numbers(feature: Feature, column: pa.Array) -> np.ndarray:
+    """One number for each of a column's values: an id's code, or a vector's sum."""
+    if isinstance(feature, Tokens):
+        return column.dictionary_encode().indices.to_numpy()
+    if isinstance(feature, Vector):
+        return column.flatten().to_numpy().reshape(-1, feature.dim).sum(axis=1)
+    return column.to_numpy()
+
+
+def _set_only_for_positives(
+    feature: Feature, values: np.ndarray, labels: _Labels, schema: Schema
+) -> Leak | None:
+    """A value is unset if it is missing or is the negatives' usual one, such as 0 or "none"."""
+    positive = labels.values > 0
+    rate = np.average(positive, weights=labels.weights)
+    if not 0 < rate < (1 if schema.task == "binary" else 0.5):
+        return None
+    distinct, counts = np.unique(values[~positive & ~np.isnan(values)], return_counts=True)
+    is_set = ~np.isnan(values)
+    if len(counts) and counts.max() >= 0.01 * (~positive).sum():
+        is_set &= values != distinct[counts.argmax()]
+    hits, misses = int((is_set & positive).sum()), int((is_set & ~positive).sum())
+    if not hits or np.average(positive[is_set], weights=labels.weights[is_set]) < _ONLY:
+        return None
+    if _log_chance(hits, misses, positive.mean()) > math.log(_BY_CHANCE):
+        return None
+    only, value = "almost only" if misses else "only", "1" if schema.task == "binary" else "above 0"
+    where = f'where "{schema.label}" is {schema.positive or value}'
+    return Leak(feature.name, f'Column "{feature.name}" is set {only} {where}.', certain=True)
+
+
+def _log_chance(hits: int, misses: int, rate: float) -> float:
+    """Chernoff's bound on the chance of so many positives among rows that were picked blindly."""
+    rows = hits + misses
+    if hits <= rate * rows:
+        return 0.0
+    return sum(n * math.log(share * rows / n) for n, share in ((hits, rate), (misses, 1 - rate)) if n)
+
+
+def _predicts_alone(feature: Feature, values: np.ndarray, labels: _Labels, schema: Schema) -> Leak | None:
+    """Judged on held-out rows, so ids that never repeat look no better than chance."""
+    truth, weights = labels.values[~labels.fitted], labels.weights[~labels.fitted]
+    classes, counts = np.unique(truth, return_counts=True)
+    binary = len(np.unique(labels.values)) == 2
+    if len(truth) < 2 * _LEAST_ROWS or len(classes) < 2 or (binary and counts.min() < _LEAST_ROWS):
+        return None
+    keys = values if isinstance(feature, Tokens) else _bins(values, labels, 32 if binary else 256)
+    if binary:
+        truth = truth == classes[1]
+        guesses = _mean_labels(keys, labels._replace(values=labels.values == classes[1]), prior_rows=1)
+        left = _log_loss(truth, guesses, weights) / _log_loss(
+            truth, np.average(truth, weights=weights), weights
+        )
+        measure, score, certain = "AUC", auc(truth, guesses), left <= _NO_LOG_LOSS
+    else:
+        errors = _mean_labels(keys, labels, prior_rows=1e-6) - truth
+        left = np.average(errors**2, weights=weights) / np.cov(truth, aweights=weights, ddof=0)
+        if not isinstance(feature, Tokens) and np.isfinite(values).all() and np.ptp(values):
+            left = min(left, 1 - np.corrcoef(values, labels.values)[0, 1] ** 2)  # Bins blur a long tail.
+        measure, score, certain = "R²", 1 - left, left <= _NO_SQUARED_ERROR
+    finding = (
+        f'Column "{feature.name}" alone predicts "{schema.label}" almost perfectly '
+        f"({measure} {score:.3f} on held-out rows)."
+    )
+    return Leak(feature.name, finding, bool(certain)) if certain or score >= _STRONG else None
+
+
+def _mean_labels(keys: np.ndarray, labels: _Labels, prior_rows: float) -> np.ndarray:
+    """For each held-out row, the mean label of the fitted rows with its key, drawn towards that of all."""
+    weights = labels.weights * labels.fitted
+    sums, counts = np.bincount(keys, weights * labels.values), np.bincount(keys, weights)
+    prior = prior_rows * labels.weights.min()
+    overall = np.average(labels.values, weights=labels.weights)
+    return ((sums + prior * overall) / (counts + prior))[keys[~labels.fitted]]
+
+
+def _log_loss(truth: np.ndarray, chances: np.ndarray | float, weights: np.ndarray) -> float:
+    return float(np.average(-np.log(np.where(truth, chances, 1 - chances)), weights=weights))
+
+
+def _bins(values: np.ndarray, labels: _Labels, most: int) -> np.ndarray:
     """Quantile bins, also of the rare class alone. A frequent value, and NaN, each get a bin of their own."""
-    known = learn & np.isfinite(values)
-    groups = [values[known], values[known & (labels == labels.max())]]
+    known = labels.fitted & np.isfinite(values)
+    groups = [values[known], values[known & (labels.values == labels.values.max())]]
     quantiles = [
-        np.quantile(g, np.linspace(0, 1, min(33, len(g) // 8 + 2)), method="nearest")
+        np.quantile(g, np.linspace(0, 1, min(most + 1, len(g) // 8 + 2)), method="nearest")
         for g in groups
         if len(g)
     ]
     edges = np.unique(np.concatenate([[], *quantiles]))
-    keys = np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
+    distinct, counts = np.unique(values[known], return_counts=True)
+    frequent = np.isin(values, np.intersect1d(edges, distinct[counts > 1]))
+    keys = 2 * np.searchsorted(edges, values, "right") - frequent
     return np.where(np.isnan(values), 2 * len(edges) + 1, keys)

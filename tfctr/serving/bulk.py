@@ -11,25 +11,34 @@ import pyarrow as pa
 
 from tfctr import data
 from tfctr.data.ahead import run_ahead
+from tfctr.data.names import listed, match_names
 from tfctr.data.writing import write_table
 from tfctr.errors import InputError
 from tfctr.machine import start_tensorflow
+from tfctr.schema import ROLES
 from tfctr.serving.folders import PathLike
 from tfctr.serving.metadata import read_schema
-from tfctr.terminal import progress
+from tfctr.terminal import logger, progress
 
 PREDICTION = "prediction"
 
 
 def write_predictions(
-    model: PathLike, source: Any, output: PathLike | None, keep: Sequence[str], skip_bad_rows: bool
+    model: PathLike,
+    source: Any,
+    output: PathLike | None,
+    keep: Sequence[str],
+    skip_bad_rows: bool,
+    encoding: str | None = None,
 ) -> None:
     if PREDICTION in keep:
         raise InputError(f'--keep cannot copy a column named "{PREDICTION}": the result has one.')
-    rows = data.read(
-        source, read_schema(model), labels=False, keep=keep, skip_bad_rows=skip_bad_rows, serving=True
-    )
+    schema = read_schema(model).read_with(encoding=encoding)
+    rows = data.read(source, schema, labels=False, keep=keep, skip_bad_rows=skip_bad_rows, serving=True)
     rows.check_output(output)
+    in_training = match_names([*filter(None, (getattr(schema, role) for role in ROLES))], rows.unread)
+    if unused := [name for name in rows.unread if name not in in_training.values()]:
+        logger.info(f"The model does not read the column(s) {listed(unused)}.")
     start_tensorflow(bulk=True)
     from tfctr.serving.predictor import load
 

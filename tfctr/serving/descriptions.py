@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from tfctr.errors import InputError
 from tfctr.schema import Schema
 
-_FOR_SENDERS = ("kind", "separator", "weighted", "field_aware", "dim", "format")
+_FOR_SENDERS = ("kind", "separator", "weighted", "bracketed", "field_aware", "dim", "format")
 
 
 def describe_inputs(schema: Schema) -> dict[str, str]:

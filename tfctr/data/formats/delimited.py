@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import dataclasses
 import functools
 import re
 from collections.abc import Iterator, Sequence
@@ -11,24 +12,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tfctr.data.formats.header import find_header, split_records
-from tfctr.data.formats.lines import Block, block_bytes, read_blocks
-from tfctr.data.table import Parse, RawRows, Table
+from tfctr.data.formats.header import find_header, split_records, with_one_character
+from tfctr.data.formats.lines import Block, TextFile, read_blocks
+from tfctr.data.formats.quotes import Quotes
+from tfctr.data.formats.text import TextTable
+from tfctr.data.table import AMOUNT, CATEGORY, LIST, VECTOR, Parse, RawRows
 from tfctr.errors import InputError
 from tfctr.schema import Schema
 
+_DECLARED = {"token": CATEGORY, "token_seq": LIST, "float": AMOUNT, "float_seq": VECTOR}
+_SAVETXT_NUMBER = re.compile(rb"-?\d\.\d{18}e[+-]\d\d")
 _PARSE_BYTES = 2**20  # Arrow turns rows into columns three times as fast when they fit in the cache.
 
 
-class DelimitedTable(Table):
+class DelimitedTable(TextTable):
     """Each block is parsed into dictionaries of text, so later work is done once a distinct value.
 
     A block with anything irregular in it is parsed line by line instead, which also finds line numbers.
     """
 
-    def __init__(self, head: Block, schema: Schema | None, expected: Sequence[str]) -> None:
-        self.path, self.name = head.path, str(head.path)
-        self._file, self._block_bytes = head.path, block_bytes(head)
+    def __init__(self, file: TextFile, head: Block, schema: Schema | None, expected: Sequence[str]) -> None:
+        super().__init__(file, head)
         try:
             self._header = find_header(head.text(), schema, expected)
         except csv.Error as error:
@@ -36,34 +40,57 @@ class DelimitedTable(Table):
         self.columns, self.has_header = self._header.names, bool(self._header.cells)
         self.delimiter = self._header.delimiter
         self.points_may_group = self.delimiter in ";\t"
-        edge = re.escape(self.delimiter.encode()) + b"\n"
-        # A quote opens a value only at the start of a cell.
-        self._closed_quotes = re.compile(rb'(?:[^"]++|(?<=[^%b])"|"(?:[^"]++|"")*+")*+' % edge)
+        self._quotes = Quotes(self.delimiter, len(self.columns))
+        self._from_savetxt = self._header.commented and bool(_SAVETXT_NUMBER.search(head.data))
+
+    def declared(self, column: str) -> str | None:
+        return _DECLARED.get(self._header.types.get(column, ""))
 
     def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
-        for block in read_blocks(self._file, self._block_bytes, self._whole_rows):
+        if not self.keeps_empty_rows:
+            yield from super().parts(columns)
+            return
+        # Empty lines are rows only once a filled one follows: a spreadsheet pads its end with them.
+        blank = b" \t\n" + (b'"' + self.delimiter.encode()) * (len(self.columns) > 1)
+        waiting: list[Block] = []
+        for block in self._blocks(self._block_bytes):
+            filled = len(block.data.rstrip(blank))
+            end = filled and block.data.find(b"\n", filled) + 1
+            if block.data.count(b'"', end) % 2:  # That quote closes a value.
+                end = len(block.data)
+            if end:
+                for rows in [*waiting, dataclasses.replace(block, data=block.data[:end])]:
+                    yield functools.partial(self._parse, rows, columns, keep_empty=True)
+                waiting = []
+            if rest := block.data[end:]:
+                waiting.append(Block(rest, block.path, block.first_line + block.data.count(b"\n", 0, end)))
+        yield from (functools.partial(self._parse, block, columns) for block in waiting)
+
+    def _blocks(self, size: int) -> Iterator[Block]:
+        for block in read_blocks(self._file, size, self._as_csv):
             if (skip := self._header.lines + 1 - block.first_line) > 0:
                 rest = block.data.split(b"\n", skip)[-1]
                 block = Block(rest, block.path, block.first_line + skip)
             if block.data:
-                yield functools.partial(self._parse, block, columns)
+                yield block
 
-    def _whole_rows(self, data: bytes) -> int:
-        end = len(data)
-        while data.find(b'"', 0, end) >= 0:
-            closed = self._closed_quotes.match(data, 0, end)
-            if closed is None or closed.end() == end:
-                break
-            end = data.rfind(b"\n", 0, closed.end()) + 1
-        return end
+    def _whole_rows(self, window: bytes) -> bytes:
+        return self._as_csv(window, last=True)[0]
 
-    def _parse(self, block: Block, columns: Sequence[str]) -> RawRows:
+    def _as_csv(self, data: bytes, last: bool) -> tuple[bytes, bytes]:
+        if self._header.double_colon:
+            data = with_one_character(data)
+        if self._from_savetxt:  # Or the id 5 would be 5.000000000000000000e+00, which no request matches.
+            data = _SAVETXT_NUMBER.sub(lambda number: repr(float(number[0])).encode(), data)
+        return self._quotes.mend(data, last)
+
+    def _parse(self, block: Block, columns: Sequence[str], keep_empty: bool = False) -> RawRows:
         positions = [self.columns.index(name) for name in columns]
         arrays = self._parse_regular(block, positions)
         if arrays is not None:
             found = dict(zip(columns, arrays, strict=True))
-            return RawRows(found, lambda row: block.where(self._parse_lines(block)[1][row]))
-        rows, lines, malformed, empty = self._parse_lines(block)
+            return RawRows(found, lambda row: block.where(self._parse_lines(block, keep_empty)[1][row]))
+        rows, lines, malformed, empty = self._parse_lines(block, keep_empty)
         arrays = [pa.array([cells[i] for cells in rows], pa.string()).dictionary_encode() for i in positions]
         return RawRows(
             dict(zip(columns, arrays, strict=True)), lambda row: block.where(lines[row]), malformed, empty
@@ -94,7 +121,9 @@ class DelimitedTable(Table):
             )
         except pa.ArrowInvalid:
             return None
-        if not table.num_rows or (quoted and self._has_open_line(block, table.num_rows)):
+        if not table.num_rows or (
+            (quoted or len(self.columns) == 1) and self._has_other_lines(block, table.num_rows)
+        ):
             return None
         arrays = [column.combine_chunks().dictionary_encode() for column in table.columns]
         header = self._header.cells
@@ -103,11 +132,14 @@ class DelimitedTable(Table):
         )
         return None if repeats_header or _some_row_is(arrays, [""] * len(arrays)) else arrays
 
-    def _has_open_line(self, block: Block, rows: int) -> bool:
+    def _has_other_lines(self, block: Block, rows: int) -> bool:
+        """Whether some line is blank, or ends inside a quoted value."""
         last_line = block.data[block.data.rfind(b"\n", 0, -1) + 1 :]
-        return rows != block.data.count(b"\n") or not self._whole_rows(last_line)
+        return rows != block.data.count(b"\n") or not self._quotes.mend(last_line, last=False)[0]
 
-    def _parse_lines(self, block: Block) -> tuple[list[list[str]], list[int], list[str], int]:
+    def _parse_lines(
+        self, block: Block, keep_empty: bool
+    ) -> tuple[list[list[str]], list[int], list[str], int]:
         """The rows, their lines in the block, messages for malformed lines, and a count of empty rows."""
         rows, lines, malformed, empty = [], [], [], 0
         width, header = len(self.columns), list(self._header.cells)
@@ -121,7 +153,11 @@ class DelimitedTable(Table):
                     f"{block.where(line)} opens a quote that is never closed. Close or remove it."
                 )
             if not any(map(str.strip, cells)) and not (width == 1 and cells == [""]):
-                empty += len(cells) > 1
+                if keep_empty and line < last_line and (len(cells) > 1 or width == 1):
+                    rows.append([""] * width)
+                    lines.append(line)
+                else:
+                    empty += len(cells) > 1
             elif header and header[0] in cells[0] and [c.strip().lstrip("\ufeff") for c in cells] == header:
                 empty += 1
             elif len(cells) == width:
@@ -130,9 +166,17 @@ class DelimitedTable(Table):
             else:
                 malformed.append(
                     f"{block.where(line)} has {len(cells):,} column{'s' * (len(cells) != 1)}, "
-                    f"and should have {width:,}.\nFix the line, or pass --skip-bad-rows."
+                    f"and should have {width:,}.\n{self._how_to_fix(cells)}"
                 )
         return rows, lines, malformed, empty
+
+    def _how_to_fix(self, cells: Sequence[str]) -> str:
+        if len(cells) < len(self.columns):
+            return "Fix the line, or pass --skip-bad-rows."
+        for name, cell in zip(self.columns, cells, strict=False):
+            if re.fullmatch(r"[\[({][^\])}]*", cell):
+                return f'The list in column "{name}" has no quotes around it. Quote each list: "[1,2]".'
+        return "Quote any value or list that holds the delimiter, fix the line, or pass --skip-bad-rows."
 
     def _swallowed_rows(self, cells: Sequence[str]) -> bool:
         """Whether a value that spans lines is really whole rows, caught between two stray quotes."""

@@ -7,12 +7,13 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfctr.data.formats.lines import MAX_LINE_BYTES
-from tfctr.data.names import loosely
+from tfctr.data.formats.quotes import Quotes
+from tfctr.data.names import TYPED_NAME, loosely
 from tfctr.data.values.numbers import MISSING
 from tfctr.schema import Schema
 
@@ -30,6 +31,13 @@ class Header:
     names: Sequence[str]
     cells: Sequence[str] = ()  # The header row as written. Empty if the file has none.
     lines: int = 0  # Lines above the first row.
+    types: Mapping[str, str] = field(default_factory=dict)  # By name, from cells such as `age:float`.
+    double_colon: bool = False  # Whether `delimiter` stands in for "::".
+
+    @property
+    def commented(self) -> bool:
+        """Whether the header is written as a comment, as `numpy.savetxt` does."""
+        return any(cell.startswith("#") for cell in self.cells[:1])
 
 
 @dataclass(frozen=True)
@@ -42,8 +50,28 @@ def split_records(text: str, delimiter: str) -> Any:
     return csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, skipinitialspace=True)
 
 
+def with_one_character(data: bytes) -> bytes:
+    """Parsers take no delimiter of two characters, such as MovieLens's."""
+    return data.replace(b"::", b"\x01")
+
+
 def find_header(text: str, schema: Schema | None, expected: Sequence[str]) -> Header:
     """Read the top of a file. A row that holds the `expected` names is the header, whatever is above it."""
+    header = _find_header(text, schema, expected)
+    if "::" in text and "\x01" not in text and (header.delimiter in "| " or not _is_regular(text, header)):
+        split = with_one_character(text.encode()).decode()
+        other = _find_header(split, schema, expected)
+        if other.delimiter == "\x01" and _is_regular(split, other):
+            return replace(other, double_colon=True)
+    return header
+
+
+def _is_regular(text: str, header: Header) -> bool:
+    widths = [len(record.cells) for record in itertools.islice(_records(text, header.delimiter), 100)]
+    return len(header.names) > 1 and widths.count(len(header.names)) >= 0.8 * len(widths)
+
+
+def _find_header(text: str, schema: Schema | None, expected: Sequence[str]) -> Header:
     wanted = {loosely(name) for name in expected if not _NUMBER.fullmatch(name)}
     delimiters = [delimiter for delimiter in _DELIMITERS if delimiter in text] or [","]
     readings = {d: list(itertools.islice(_records(text, d), 100)) for d in dict.fromkeys([*delimiters, ","])}
@@ -73,10 +101,24 @@ def find_header(text: str, schema: Schema | None, expected: Sequence[str]) -> He
     width = _usual_width(records)
     if known:  # Lines of another width get no names: column_2 may not be the schema's column_2.
         return Header(delimiter, by_position or [f"{UNNAMED}{i}" for i in range(width)])
+    if _heads_longer_lines(records, wanted):
+        return _with_names(delimiter, records[0], ())
     return Header(delimiter, _numbered(width))
 
 
+def _heads_longer_lines(records: Sequence[_Record], wanted: set[str]) -> bool:
+    """Whether the first line is the header of lines that unquoted lists have lengthened, and so no title."""
+    top, below = records[0].cells, records[1:]
+    if len(top) < 2 or not all(top) or any(map(_NUMBER.fullmatch, top)) or not below:
+        return False
+    ragged = len({len(record.cells) for record in below}) > 2
+    return len(top) < _usual_width(below) and (ragged or not wanted.isdisjoint(map(loosely, top)))
+
+
 def _records(text: str, delimiter: str) -> Iterator[_Record]:
+    if '\\"' in text or (delimiter in "\t\x01" and '"' in text):
+        *top, rest = text.split("\n", 200)
+        text = Quotes(delimiter).mend("\n".join([*top, ""]).encode(), last=True)[0].decode() + rest
     reader = split_records(text, delimiter)
     for cells in reader:
         if "".join(cells).strip():
@@ -139,13 +181,21 @@ def _guess_header_row(records: Sequence[_Record], surely: bool) -> int | None:
 def _with_names(delimiter: str, header: _Record, below: Sequence[_Record]) -> Header:
     cells = header.cells
     width = _usual_width(below) if below else len(cells)
+    if cells[0] == "#" and len(cells) == width + 1:
+        cells = cells[1:]
     # A delimiter may end every row but not the header, or the header alone.
     if width > len(cells) and len(below) > 1 and all(_ends_empty(row, len(cells)) for row in below):
         cells = cells + [""] * (width - len(cells))
     elif not any(cells[width:]):
         cells = cells[:width]
     names = [cell or f"{UNNAMED}{i}" for i, cell in enumerate(cells)]
-    return Header(delimiter, names, header.cells, header.last_line)
+    typed = [match for name in names if (match := TYPED_NAME.fullmatch(name))]
+    types = {match[1]: match[2] for match in typed}
+    if len(types) < sum(map(bool, cells)):  # RecBole gives every column a type.
+        return Header(delimiter, names, header.cells, header.last_line)
+    return Header(
+        delimiter, [TYPED_NAME.sub(r"\1", name) for name in names], header.cells, header.last_line, types
+    )
 
 
 def _ends_empty(record: _Record, width: int) -> bool:

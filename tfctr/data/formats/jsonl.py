@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.json
 
-from tfctr.data.formats.lines import Block, block_bytes, read_blocks
+from tfctr.data.formats.lines import Block, TextFile, read_blocks
 from tfctr.data.formats.memory import to_arrow
+from tfctr.data.formats.text import TextTable
 from tfctr.data.names import match_names
-from tfctr.data.table import Parse, RawRows, Table, plain, raw_rows
+from tfctr.data.table import RawRows, declared_by, plain, raw_rows
 from tfctr.errors import InputError
 
 _SCAN_BYTES = 2**20
 
 
-class JsonLinesTable(Table):
-    omits_missing = True
+class JsonLinesTable(TextTable):
+    omits_missing = commas_group = True
 
-    def __init__(self, head: Block, expected: Sequence[str]) -> None:
-        self.path, self.name = head.path, str(head.path)
-        self._file, self._block_bytes = head.path, block_bytes(head)
+    def __init__(self, file: TextFile, head: Block, expected: Sequence[str]) -> None:
+        super().__init__(file, head)
         self.columns = []
         self._types: dict[str, pa.DataType] = {}
         # A key may be rare. Look through the first block for any, and on to the end for an expected one.
@@ -39,11 +38,22 @@ class JsonLinesTable(Table):
             if not (absent := [json.dumps(name, ensure_ascii=escape).encode() for name, escape in spellings]):
                 break
 
-    def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
+    def declared(self, column: str) -> str | None:
+        return declared_by(self._types.get(column, pa.null()))
+
+    def _parse(self, block: Block, columns: Sequence[str]) -> RawRows:
+        """Arrow parses a block whose values have the types seen at the file's top, and Python any other."""
         types = {name: self._types.get(name, pa.null()) for name in columns}
         schema = pa.schema({name: pa.string() if kind == pa.null() else kind for name, kind in types.items()})
-        for block in read_blocks(self._file, self._block_bytes):
-            yield functools.partial(_parse, block, schema)
+        if (table := _parse_regular(block, schema)) is not None:
+            raw, keys = raw_rows(table.select(columns), block.where), table.column_names
+        else:
+            rows, lines, malformed = _parse_lines(block)
+            found = {name: plain(to_arrow([row.get(name) for row in rows])) for name in columns}
+            raw = RawRows(found, lambda row: block.where(lines[row]), malformed)
+            keys = list(dict.fromkeys(itertools.chain.from_iterable(rows)))
+        raw.unlisted = [key for key in keys if key not in self.columns]
+        return raw
 
     def _note_keys(self, block: Block) -> None:
         rows, _, malformed = _parse_lines(block)
@@ -57,22 +67,18 @@ class JsonLinesTable(Table):
         self.columns = list(self._types)
 
 
-def _parse(block: Block, schema: pa.Schema) -> RawRows:
-    """Arrow parses a block whose values have the types seen at the top of the file, and Python any other."""
+def _parse_regular(block: Block, schema: pa.Schema) -> pa.Table | None:
     try:
         table = pyarrow.json.read_json(
             pa.py_buffer(block.data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="infer"),
         )
         table.validate(full=True)
-        if len(table) == block.data.count(b"\n") == block.data.count(b"}\n") and not _has_objects(schema):
-            return raw_rows(table, block.where)
     except pa.ArrowException:
-        pass
-    rows, lines, malformed = _parse_lines(block)
-    columns = {name: plain(to_arrow([row.get(name) for row in rows])) for name in schema.names}
-    return RawRows(columns, lambda row: block.where(lines[row]), malformed)
+        return None
+    one_a_line = len(table) == block.data.count(b"\n") == block.data.count(b"}\n")
+    return table if one_a_line and not _has_objects(schema) else None
 
 
 def _has_objects(schema: pa.Schema) -> bool:

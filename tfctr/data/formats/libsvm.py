@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.data.formats.lines import Block, block_bytes, read_blocks
-from tfctr.data.table import Parse, RawRows, Table
+from tfctr.data.formats.lines import Block, TextFile
+from tfctr.data.formats.text import TextTable
+from tfctr.data.names import shorten
+from tfctr.data.table import RawRows
 from tfctr.schema import Schema, SparseRow
 
 QID = "qid"
-_LINE = re.compile(r"([^\s:,;]+\s+)?(qid:\S+\s*)?(\d+:[^\s,;|]+\s*)*+")
+_LINE = re.compile(r"([^\s:,;]+(:[\d.]+)?\s+)?(qid:\S+\s*)?(\d+:(?!:)[^\s,;|]+\s*)*+")
 _LABEL_ONLY = re.compile(r"[+-]?[\d.]+")
 
 
@@ -35,18 +36,17 @@ def _content_lines(head: Block) -> list[str]:
     return [line for line in lines if line]
 
 
-class LibsvmTable(Table):
+class LibsvmTable(TextTable):
     """Gives the label, the query id if there is one, and the rest of each line."""
 
-    def __init__(self, head: Block, schema: Schema | None) -> None:
-        self.path, self.name = head.path, str(head.path)
-        self._file, self._block_bytes = head.path, block_bytes(head)
+    def __init__(self, file: TextFile, head: Block, schema: Schema | None) -> None:
+        super().__init__(file, head)
         lines = _content_lines(head)
         tokens = [token for line in lines for token in line.split(None, 4)[:4] if re.match(r"\d+:", token)]
         self.field_aware = 2 * sum(token.count(":") == 2 for token in tokens) > len(tokens)
         self._label = (schema and schema.label) or "label"
         self._features = schema.features[0].name if schema and _expects_sparse(schema) else "features"
-        self.columns = [self._features]
+        self.columns, self._first_line = [self._features], "".join(lines[:1])
         if any(":" not in line.split(None, 1)[0] for line in lines):
             self.columns.append(self._label)
         if any("qid:" in line for line in lines):
@@ -60,9 +60,10 @@ class LibsvmTable(Table):
             group=QID if QID in self.columns else None,
         )
 
-    def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
-        for block in read_blocks(self._file, self._block_bytes):
-            yield functools.partial(self._parse, block, columns)
+    def why_absent(self, column: str) -> str | None:
+        if column != self._label:
+            return None
+        return f'{self.name} has no column "{column}". Its first line {_no_label(self._first_line)}'
 
     def _parse(self, block: Block, columns: Sequence[str]) -> RawRows:
         if not block.data.isascii():
@@ -77,9 +78,15 @@ class LibsvmTable(Table):
         if len(numbers) < len(lines):
             lines = lines.take(numbers)
         label, rest = _split_first(lines)
-        if (unlabelled := pc.match_substring(label, ":")).true_count:
+        unlabelled, malformed = pc.match_substring(label, ":"), []
+        if unlabelled.true_count and self._label in columns:
+            labelled = ~unlabelled.to_numpy(zero_copy_only=False)
+            faults = zip(numbers[~labelled].tolist(), label.filter(unlabelled).to_pylist(), strict=True)
+            malformed = [f"{block.where(number)}, the line {_no_label(start)}" for number, start in faults]
+            label, rest, numbers = label.filter(labelled), rest.filter(labelled), numbers[labelled]
+        elif unlabelled.true_count:
             label, rest = pc.if_else(unlabelled, "", label), pc.if_else(unlabelled, lines, rest)
-        qid = pa.repeat("", len(lines))
+        qid = pa.repeat("", len(rest))
         if (has_qid := pc.starts_with(rest, "qid:")).true_count:
             first, after = _split_first(rest)
             qid, rest = (
@@ -87,7 +94,16 @@ class LibsvmTable(Table):
                 pc.if_else(has_qid, after, rest),
             )
         found = {self._label: label.dictionary_encode(), QID: qid, self._features: rest}
-        return RawRows({name: found[name] for name in columns}, lambda row: block.where(int(numbers[row])))
+        return RawRows(
+            {name: found[name] for name in columns}, lambda row: block.where(int(numbers[row])), malformed
+        )
+
+
+def _no_label(line: str) -> str:
+    return (
+        f'starts with "{shorten(line.split()[0])}", which is no label.\nIf it is label:weight, which '
+        "tfctr does not read, write the label alone. Weights need a table, and --weight."
+    )
 
 
 def _split_first(lines: pa.Array) -> tuple[pa.Array, pa.Array]:

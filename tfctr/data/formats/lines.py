@@ -3,18 +3,42 @@
 from __future__ import annotations
 
 import codecs
+import lzma
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
-from tfctr.data.table import BATCH_BYTES, rows_per_batch
+from tfctr.data.table import BATCH_BYTES, window_starts
 from tfctr.errors import InputError
 
 MAX_LINE_BYTES = 16 * 2**20
 _PIECE_BYTES = 2**16
-_COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+_COMPRESSIONS = {
+    **dict.fromkeys([".gz", ".gzip", ".tgz"], "gzip"),
+    **dict.fromkeys([".zst", ".zstd"], "zstd"),
+    **{".bz2": "bz2", ".lz4": "lz4", ".xz": "xz"},
+}
+DAMAGED = (OSError, EOFError, lzma.LZMAError)  # What reading a damaged file raises.
+
+# Splits some lines into whole rows and the rest, which waits for more lines unless these are the last.
+WholeRows = Callable[[bytes, bool], tuple[bytes, bytes]]
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    encoding: str | None = None  # None is UTF-8.
+
+    @property
+    def can_seek(self) -> bool:
+        """Whether a line can be found from any byte."""
+        return not compression_of(self.path) and "\n".encode(self.encoding or "utf-8") == b"\n"
+
+    def open(self) -> pa.NativeFile:
+        """The text, as UTF-8."""
+        return pa.transcoding_input_stream(open_bytes(self.path), self.encoding or "utf-8", "utf-8")
 
 
 @dataclass
@@ -31,7 +55,9 @@ class Block:
             return self.data.decode()
         except UnicodeDecodeError as error:
             line = self.data.count(b"\n", 0, error.start)
-            raise InputError(f"{self.where(line)} is not UTF-8 text. Save the file as UTF-8.") from None
+            raise InputError(
+                f"{self.where(line)} is not UTF-8 text. Pass its encoding, such as --encoding cp1252."
+            ) from None
 
 
 def compression_of(path: Path) -> str | None:
@@ -40,60 +66,89 @@ def compression_of(path: Path) -> str | None:
 
 def open_bytes(path: Path) -> pa.NativeFile:
     try:
+        if compression_of(path) == "xz":  # Arrow has no codec for it.
+            return pa.input_stream(lzma.open(path), compression=None)
         return pa.input_stream(pa.OSFile(str(path)), compression=compression_of(path))
     except OSError as error:
         raise InputError(f"{path} cannot be opened: {error}.") from None
 
 
-def read_head(path: Path) -> Block:
+def read_head(file: TextFile) -> Block:
     """The first lines: enough to tell the format and the columns."""
-    head, size = Block(b"", path, 1), _PIECE_BYTES
+    head, size = Block(b"", file.path, 1), _PIECE_BYTES
     while True:
-        longer = next(read_blocks(path, size), head)
+        longer = next(read_blocks(file, size), head)
         if longer.data.count(b"\n") >= 30 or len(longer.data) < size // 2 or size >= BATCH_BYTES:
             return longer
         size *= 4
 
 
-def block_bytes(head: Block) -> int:
-    line_bytes = max(len(head.data), 1) / max(head.data.count(b"\n"), 1)
-    return int(line_bytes * rows_per_batch(line_bytes)) + 1
+def line_bytes(head: Block) -> float:
+    return max(len(head.data), 1) / max(head.data.count(b"\n"), 1)
 
 
-def read_blocks(path: Path, size: int, whole_rows: Callable[[bytes], int] = len) -> Iterator[Block]:
-    """Blocks of about `size` bytes. `whole_rows` says how much of some lines ends outside a quoted value."""
+def read_windows(file: TextFile, start: int, size: int, count: int) -> Iterator[bytes]:
+    """Runs of whole lines, each of about `size` bytes, from all over the file after byte `start`."""
+    with file.path.open("rb") as stream:
+        for offset in window_starts(start, file.path.stat().st_size, size, count):
+            stream.seek(max(offset, stream.tell()))
+            data = stream.read(size)
+            # Lines may be far longer here than at the top.
+            while data.count(b"\n") + data.count(b"\r") < 4 and len(data) < _PIECE_BYTES:
+                if not (more := stream.read(size)):
+                    break
+                data += more
+            if file.encoding:
+                data = data.decode(file.encoding, "ignore").encode()  # It may begin inside a character.
+            data = _with_line_feeds(data)
+            yield data[data.find(b"\n") + 1 : data.rfind(b"\n") + 1]
+
+
+def read_blocks(
+    file: TextFile, size: int, whole_rows: WholeRows = lambda data, last: (data, b"")
+) -> Iterator[Block]:
+    """Blocks of about `size` bytes."""
+    path = file.path
     pieces: list[bytes] = []
     held, line = 0, 1
 
     def line_being_read() -> int:
         return line + sum(piece.count(b"\n") for piece in pieces)
 
-    for piece in _whole_lines(path, line_being_read):
+    for piece in _whole_lines(file, line_being_read):
         pieces.append(piece)
         held += len(piece)
         if held < size:
             continue
-        data = b"".join(pieces)
-        end = whole_rows(data)
-        if end:
-            yield Block(data[:end], path, line)
-            line += data.count(b"\n", 0, end)
-        if len(data) - end > MAX_LINE_BYTES:
+        rows, rest = whole_rows(b"".join(pieces), False)
+        if rows:
+            yield Block(rows, path, line)
+            line += rows.count(b"\n")
+        if len(rest) > MAX_LINE_BYTES:
             raise InputError(f"{path}, line {line:,} opens a quote that is never closed. Close or remove it.")
-        pieces, held = [data[end:]], 0
+        pieces, held = [rest], 0
     if data := b"".join(pieces):
-        yield Block(data, path, line)
+        yield Block(whole_rows(data, True)[0], path, line)
 
 
-def _whole_lines(path: Path, line: Callable[[], int]) -> Iterator[bytes]:
+def _with_line_feeds(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def _whole_lines(file: TextFile, line: Callable[[], int]) -> Iterator[bytes]:
     """The file's text with "\\n" line ends, in pieces that each end a line."""
-    unfinished = bytearray()
+    path, unfinished = file.path, bytearray()
     after_return, first = False, True
-    with open_bytes(path) as stream:
+    with file.open() as stream:
         while True:
             try:
                 piece = stream.read(_PIECE_BYTES)
-            except OSError as error:
+            except UnicodeError:
+                raise InputError(
+                    f"{path} is not {file.encoding} text, at or after line {line():,}. "
+                    "Pass its encoding as --encoding."
+                ) from None
+            except DAMAGED as error:
                 raise InputError(
                     f"{path} is cut off or damaged at or after line {line():,} ({error}). Copy it again."
                 ) from None
@@ -101,8 +156,7 @@ def _whole_lines(path: Path, line: Callable[[], int]) -> Iterator[bytes]:
                 break
             piece = piece.removeprefix(codecs.BOM_UTF8 if first else b"\n" if after_return else b"")
             after_return, first = piece.endswith(b"\r"), False
-            if b"\r" in piece:
-                piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            piece = _with_line_feeds(piece)
             end = piece.rfind(b"\n") + 1
             if len(unfinished) + (piece.find(b"\n") if end else len(piece)) > MAX_LINE_BYTES:
                 raise InputError(f"{path}, line {line():,} is longer than the limit of 16 MiB a line.")

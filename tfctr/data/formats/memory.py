@@ -9,17 +9,48 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfctr.data.table import Parse, Table, numbered, raw_rows, rows_per_batch
+from tfctr.data.table import (
+    CATEGORY,
+    WINDOW_ROWS,
+    Parse,
+    RawRows,
+    Table,
+    declared_by,
+    numbered,
+    raw_rows,
+    rows_per_batch,
+    window_starts,
+)
 from tfctr.errors import InputError
 
 
 class MemoryTable(Table):
     """Converts only the columns that are read, so the others may hold anything."""
 
+    commas_group = True
+
     def __init__(self, name: str, labels: Sequence[Any], column: Callable[[int], Any]) -> None:
         self.name, self.columns, self._column = name, [str(label) for label in labels], column
 
+    def declared(self, column: str) -> str | None:
+        values = self._column(self.columns.index(column))
+        if isinstance(values, pa.Array | pa.ChunkedArray):
+            return declared_by(values.type)
+        return CATEGORY if str(getattr(values, "dtype", "")) == "category" else None
+
     def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
+        return self._slices(self._as_arrow(columns))
+
+    def spread(self, columns: Sequence[str], rows: int) -> Iterator[RawRows] | None:
+        length = len(self._column(self.columns.index(columns[0])))
+        if length <= 2 * rows:
+            return None
+        table = self._as_arrow(columns)
+        starts = window_starts(0, length, WINDOW_ROWS, rows // WINDOW_ROWS + 1)
+        windows = pa.concat_tables(table.slice(start, WINDOW_ROWS) for start in starts)
+        return (parse() for parse in self._slices(windows))
+
+    def _as_arrow(self, columns: Sequence[str]) -> pa.Table:
         arrays = {name: to_arrow(self._column(self.columns.index(name))) for name in columns}
         for name, array in arrays.items():
             if len(array) != len(arrays[columns[0]]):
@@ -27,7 +58,9 @@ class MemoryTable(Table):
                     f'In {self.name}, column "{name}" has {len(array):,} values and "{columns[0]}" has '
                     f"{len(arrays[columns[0]]):,}. Give every column one value a row."
                 )
-        table = pa.table(arrays)
+        return pa.table(arrays)
+
+    def _slices(self, table: pa.Table) -> Iterator[Parse]:
         step = rows_per_batch(table.nbytes / max(len(table), 1))
         for start in range(0, len(table), step):
             yield functools.partial(raw_rows, table.slice(start, step), numbered(self.name, "row", start))

@@ -4,21 +4,49 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfctr.data.table import Parse, Table, numbered, raw_rows, rows_per_batch
+from tfctr.data.table import CATEGORY, Parse, RawRows, Table, declared_by, numbered, raw_rows, rows_per_batch
 from tfctr.errors import InputError
+
+_SAMPLED_GROUPS = 16
 
 
 class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, str(path)
         with self._open() as file:
-            self.columns = file.schema_arrow.names
+            schema, self._groups, self._rows = file.schema_arrow, file.num_row_groups, file.metadata.num_rows
+        self.columns = schema.names
+        self._declared = {field.name: declared_by(field.type) for field in schema}
+        # Arrow gives a categorical column of integers back as plain integers.
+        for column in (schema.pandas_metadata or {}).get("columns", ()):
+            if column.get("pandas_type") == "categorical":
+                self._declared[column.get("field_name")] = CATEGORY
+
+    def declared(self, column: str) -> str | None:
+        return self._declared.get(column)
+
+    def spread(self, columns: Sequence[str], rows: int) -> Iterator[RawRows] | None:
+        if self._groups < _SAMPLED_GROUPS or self._rows < _SAMPLED_GROUPS * rows:
+            return None
+        return self._tops_of_groups(columns, rows)
+
+    def _tops_of_groups(self, columns: Sequence[str], rows: int) -> Iterator[RawRows]:
+        count = int(np.clip(rows // 2000, 2, _SAMPLED_GROUPS))  # Each costs a page of every column.
+        with self._open() as file:
+            size = min(rows // count + 1, _batch_rows(file.metadata))
+            for group in np.linspace(0, self._groups - 1, count).round().astype(int).tolist():
+                for batch in itertools.islice(
+                    file.iter_batches(size, [group], columns, use_threads=False), 1
+                ):
+                    yield raw_rows(batch.select(columns), numbered(self.name, f"row group {group}, row", 0))
 
     def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
         with self._open() as file:
@@ -32,7 +60,10 @@ class ParquetTable(Table):
         try:
             # Buffered and not read ahead, so that memory does not follow the size of a row group.
             with pa.OSFile(self.name) as stream:
-                yield pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+                # Spark's INT96 times would otherwise be nanoseconds, which overflow after the year 2262.
+                yield pq.ParquetFile(
+                    stream, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+                )
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"{self.name} is a cut-off or damaged Parquet file: {error}") from None
 

@@ -77,6 +77,15 @@ class TFRecordTable(Table):
             ) from None
 
     def _parse(self, records: Sequence[bytes], start: int, columns: Sequence[str]) -> RawRows:
+        raw = self._parse_columns(records, start, columns)
+        merged = _decode(b"".join(records))  # Protobuf merges messages that follow each other.
+        examples = [merged] if merged else filter(None, map(_decode, records))
+        kinds = {name: f.WhichOneof("kind") for e in examples for name, f in e.features.feature.items()}
+        raw.unlisted = sorted(kinds.keys() - set(self.columns), key=natural_order)
+        self._kinds |= {name: kinds[name] for name in raw.unlisted}
+        return raw
+
+    def _parse_columns(self, records: Sequence[bytes], start: int, columns: Sequence[str]) -> RawRows:
         locate = numbered(self.name, "record", start)
         spec = {name: tf.io.RaggedFeature(_DTYPES[self._kinds.get(name)]) for name in columns}
         try:

@@ -6,14 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.data.table import plain
+from tfctr.data.table import is_list, plain
 from tfctr.data.values.faults import BadValues, list_lengths, once_a_value, refuse
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(
-        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
-    )
 
 
 def single(column: pa.Array) -> pa.Array:
@@ -21,7 +15,9 @@ def single(column: pa.Array) -> pa.Array:
     if not is_list(column.type):
         return column
     lengths = list_lengths(column)
-    refuse(lengths > 1, column, "is a list, where one value is expected", "Make the column multi-valued.")
+    refuse(
+        lengths > 1, column, "is a list, where one value is expected", "Pass the column as --multi-valued."
+    )
     return plain(column.flatten()).take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
 
 
@@ -55,6 +51,9 @@ def _spell(values: pa.Array) -> pa.Array:
     kind = values.type
     if pa.types.is_floating(kind):
         return _spell_floats(values)
+    if pa.types.is_decimal(kind):  # Without the zeros that the type's scale pads it with.
+        text = pc.replace_substring_regex(values.cast(pa.string()), r"^0E-\d+$", "0")
+        return pc.replace_substring_regex(text, r"\.0+$|(\.\d*[1-9])0+$", r"\1")
     if pa.types.is_boolean(kind):
         return pc.if_else(values, "true", "false")
     if pa.types.is_timestamp(kind):

@@ -10,27 +10,37 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.data.table import plain
+from tfctr.data.table import is_list, plain
 from tfctr.data.values.faults import list_lengths, once_an_element, refuse
-from tfctr.data.values.ids import is_list, to_text
+from tfctr.data.values.ids import to_text
 from tfctr.data.values.numbers import NUMBER, NumberReader, matches, without_missing
 from tfctr.schema import MultiValued, SparseRow, Vector
 
 MAX_LIST_VALUES = 1_000_000
 _FINITE = r"[+-]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE](?:-\d+|\+?0*(?:[0-2]?\d|3[0-7])))?"
-_ITEM = rf"""(?:{NUMBER}|nan|"(?:[^"\\]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
+_ITEM = rf"""(?:{NUMBER}|nan|None|null|"(?:[^"\\]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
 # A list as JSON, Python or NumPy prints it, which is how pandas saves a list column to CSV.
 PRINTED_LIST = rf"^\[\s*(?:{_ITEM}(?:[,\s]+{_ITEM})*)?\s*\]$"
+BRACKETED = r"(?s)^(?:array\(\[.*\].*\)|\[.*\]|\(.*\)|\{.*\}|set\(\))$"
 
 
 def to_joined(feature: MultiValued, values: pa.Array) -> pa.Array:
     separator = feature.separator
     if pa.types.is_map(values.type) or pa.types.is_struct(values.type):
         values = _weighted_lists(values)
-    if is_list(values.type):
+    if is_list(values.type) and not _wraps_text(values):
         text = _join(values, separator)
     else:
         text = to_text(values)
+        if feature.bracketed:
+            fix = "Save the column as Parquet, or join each list's values."
+            refuse(
+                matches(text, r"(?s)^\[.*\s\.\.\.,?\s"),
+                text,
+                "is a list that NumPy printed only in part",
+                fix,
+            )
+            text = unwrapped(text)
         if pc.starts_with(text, "[").true_count and (printed := matches(text, PRINTED_LIST)).any():
             text = pc.if_else(printed, _join(parse_printed(pc.if_else(printed, text, "[]")), separator), text)
     if (pc.max(pc.binary_length(text)).as_py() or 0) >= MAX_LIST_VALUES:
@@ -39,6 +49,22 @@ def to_joined(feature: MultiValued, values: pa.Array) -> pa.Array:
     if feature.weighted:
         once_an_element(_check_weighted, pc.split_pattern(text, separator))
     return text
+
+
+def _wraps_text(lists: pa.Array) -> bool:
+    """tf.Example wraps every value in a list, also text that is itself a joined list."""
+    return pa.types.is_binary(lists.type.value_type) and list_lengths(lists).max(initial=0) <= 1
+
+
+def unwrapped(text: pa.Array) -> pa.Array:
+    """Lists in any brackets as printed lists or, where their values have no quotes, without the brackets."""
+    inner = pc.replace_substring_regex(text, r"(?s)^array\((\[.*\]).*|^set(\(\))$", r"\1\2")
+    inner = pc.ascii_rtrim(pc.utf8_slice_codeunits(inner, 1, -1), ", ")
+    inner = pc.replace_substring_regex(inner, r"np\.\w+\(('[^']*'|[^()]*)\)", r"\1")  # np.int64(7)
+    printed = pc.binary_join_element_wise("[", inner, "]", "")
+    return pc.if_else(
+        matches(text, BRACKETED), pc.if_else(matches(printed, PRINTED_LIST), printed, inner), text
+    )
 
 
 def is_weighted(elements: pa.Array) -> np.ndarray:
@@ -54,6 +80,8 @@ def parse_printed(text: pa.Array) -> pa.Array:
 
 def split_numbers(text: pa.Array) -> pa.Array:
     """Lists from text such as `[0.1, 0.2]`, `0.1 0.2` or `0.1|0.2`."""
+    if pc.match_substring(text, "(").true_count:
+        text = unwrapped(text)
     inner = pc.ascii_trim(without_missing(text), "[](){} \t\n")
     inner = pc.if_else(pc.equal(inner, ""), None, inner)
     for separator in "|^;,":

@@ -1,4 +1,4 @@
-"""Numbers, labels and weights."""
+"""Numbers and weights."""
 
 from __future__ import annotations
 
@@ -9,7 +9,11 @@ import pyarrow.compute as pc
 from tfctr.data.values.faults import FIX, refuse
 from tfctr.data.values.ids import single, to_text
 
-MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "nil", "\\n", "?", "-")
+MISSING = (
+    *("", "nan", "-nan", "na", "n/a", "n.a.", "#n/a", "<na>", "nat", "\\n"),
+    *("null", "(null)", "none", "nil", "undefined", "missing"),
+    *("?", ".", "-", "--", "---", "−", "‒", "–", "—", "―"),
+)
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _TRUTHS = {"true": "1", "yes": "1", "t": "1", "y": "1", "false": "0", "no": "0", "f": "0", "n": "0"}
 _DECIMAL_COMMA = r"^[+-]?(?:\d*|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,\d+)?(?:e[+-]?\d+)?$"
@@ -41,9 +45,15 @@ class NumberReader:
     """Reads one column of one file, and remembers whether its decimal mark is a comma."""
 
     def __init__(
-        self, fix: str = FIX, cause: str = "is not a number", *, points_may_group: bool = False
+        self,
+        fix: str = FIX,
+        cause: str = "is not a number",
+        *,
+        points_may_group: bool = False,
+        commas_group: bool = False,
     ) -> None:
         self._fix, self._cause, self._points_may_group = fix, cause, points_may_group
+        self._commas_group = commas_group
         self._decimal_comma: bool | None = None
 
     def __call__(self, values: pa.Array) -> pa.Array:
@@ -100,7 +110,7 @@ class NumberReader:
             only_comma, only_point = (comma & ~point).sum(), (point & ~comma).sum()
             if only_comma or only_point:
                 self._decimal_comma = bool(only_comma > only_point)
-            else:
+            elif not (self._commas_group and matches(text, r"^[+-]?\d+$").any()):
                 cause = "is ambiguous: the comma may mark decimals or thousands"
                 fix = "Write numbers with a decimal point and no thousands separator."
                 refuse(comma & matches(text, ","), text, cause, fix, skippable=False)
@@ -109,33 +119,6 @@ class NumberReader:
         refuse(point & ~comma, text, "has a decimal point, where other values have a decimal comma")
         rewritten = pc.replace_substring(pc.replace_substring_regex(text, "[. ']", ""), ",", ".")
         return pc.if_else(comma, rewritten, text)
-
-
-class LabelReader:
-    """Reads the labels of one file, and remembers whether it writes a negative as 0 or as -1."""
-
-    def __init__(self, task: str) -> None:
-        self._binary = task == "binary"
-        self._cause = "is not a binary label (0/1, -1/+1, true/false or yes/no)"
-        self._numbers = (
-            NumberReader("Write 1 for a click, else 0.", self._cause) if self._binary else NumberReader()
-        )
-        self._negative: float | None = None
-
-    def __call__(self, values: pa.Array) -> pa.Array:
-        labels = self._numbers(values).to_numpy()
-        refuse(np.isnan(labels), values, "is no label: every row needs one")
-        if not self._binary:
-            refuse(np.isinf(labels), values, "is not a finite number")
-            return pa.array(labels)
-        fix = "Fix the value, or pass --task regression for ratings and amounts."
-        refuse(~np.isin(labels, (-1, 0, 1)), values, self._cause, fix)
-        negative = labels < 1
-        if self._negative is None and negative.any():
-            self._negative = labels[negative.argmax()]
-        cause = "is a third label value: the column has both 0 and -1"
-        refuse(negative & (labels != self._negative), values, cause, "Use 0/1 or -1/+1.", skippable=False)
-        return to_float32(~negative)
 
 
 class WeightReader(NumberReader):

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from tfctr.data.values.faults import refuse
 from tfctr.data.values.ids import single, to_text
 from tfctr.data.values.numbers import NUMBER, matches, without_missing
+from tfctr.data.values.spelt_times import date_and_clock
 from tfctr.errors import InputError
 
 EPOCH = "%s"
@@ -21,8 +22,9 @@ DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 _SERIAL_1970, _SERIAL_1990, _SERIAL_2050, _SERIAL_10000 = 25_569, 32_874, 54_789, 2_958_466
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DIGITS = {"%Y%m%d": 8, "%y%m%d%H": 8, "%Y%m%d%H": 10, "%Y%m%d%H%M": 12, "%Y%m%d%H%M%S": 14}
-_CLOCKS = ["", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S %z"]
-_NAMED = ["%d %b %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%Y %m %d"]
+_NAMED = ["%d %b %y", "%d %b %Y", "%b %d %y", "%b %d %Y", "%Y %b %d", "%Y %m %d"]
+# 20240319140000123 has too many digits for a float64.
+_WITH_MILLISECONDS = r"^(20[0-6]\d[01]\d[0-3]\d)(\d{6})\.?(\d{3})$"
 _FIX = (
     'Write it as 2024-01-31 09:30:00, or give the timestamp a format, such as "%d/%m/%Y", in the schema file.'
 )
@@ -51,13 +53,17 @@ class TimeReader:
             values = values.cast(pa.timestamp("s"))
         if pa.types.is_timestamp(values.type):
             return _floats(values.cast(pa.int64())) / _TICKS[values.type.unit]
-        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        if pa.types.is_floating(values.type) or (
+            pa.types.is_integer(values.type) and not 2e16 < (pc.max(values).as_py() or 0) < 2.07e16
+        ):
             return self._read_numbers(_floats(values), values)
         text = without_missing(to_text(values))
         seconds = np.full(len(text), np.nan)
         if self.format not in (None, EPOCH, DAY_FIRST, MONTH_FIRST, *_DIGITS):
             seconds = _strptime(text, [self.format])
         text = pc.replace_substring_regex(text, r"(^\d{5,}|:\d\d:\d\d),(\d)", r"\1.\2")  # A decimal comma.
+        if (pc.max(pc.binary_length(text)).as_py() or 0) in (17, 18):
+            text = pc.replace_substring_regex(text, _WITH_MILLISECONDS, r"\1 \2.\3")
         if (numeric := matches(text, f"^{NUMBER}$") & np.isnan(seconds)).any():
             numbers = _floats(pc.if_else(numeric, text, None))
             seconds[numeric] = self._read_numbers(numbers, values)[numeric]
@@ -119,21 +125,22 @@ class TimeReader:
                 return self._read(text.cast(pa.timestamp("us", zone)))
             except pa.ArrowInvalid:
                 pass
-        year_first = pc.if_else(matches(text, r"^\d{4}[-/]\d"), text, None)
+        year_first = pc.if_else(matches(text, r"^\d{4}[-/]\d+[-/]\d+(?:$|[T ]\d+:)"), text, None)
         seconds = _query("try_cast(value AS TIMESTAMPTZ)", year_first, [])
-        if not (_present(text) & np.isnan(seconds)).any():
+        if not (unread := _present(text) & np.isnan(seconds)).any():
             return seconds
-        words = _as_words(text)
-        numbers_first = matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d")
-        named = _strptime(pc.if_else(numbers_first, None, words), _with_clocks(_NAMED))
-        seconds = np.where(np.isnan(seconds), named, seconds)
-        return np.where(
-            numbers_first, self._read_day_and_month(text, pc.if_else(numbers_first, words, None)), seconds
+        dates, clocks = date_and_clock(pc.if_else(unread, text, None))
+        numbers_first = matches(dates, r"^\d\d? \d")
+        days = np.where(
+            numbers_first,
+            self._read_day_and_month(text, pc.if_else(numbers_first, dates, None)),
+            _strptime(pc.if_else(numbers_first, None, dates), _NAMED),
         )
+        return np.where(unread, days + clocks, seconds)
 
-    def _read_day_and_month(self, text: pa.Array, words: pa.Array) -> np.ndarray:
-        by_day = _strptime(words, _with_clocks(["%d %m %y", "%d %m %Y"]))
-        by_month = _strptime(words, _with_clocks(["%m %d %y", "%m %d %Y"]))
+    def _read_day_and_month(self, text: pa.Array, dates: pa.Array) -> np.ndarray:
+        by_day = _strptime(dates, ["%d %m %y", "%d %m %Y"])
+        by_month = _strptime(dates, ["%m %d %y", "%m %d %Y"])
         if self.format not in (DAY_FIRST, MONTH_FIRST):
             lead = np.isnan(by_month).sum() - np.isnan(by_day).sum()
             if lead or matches(text, r"^\d\d?\.\d\d?\.").any():  # Dates with dots put the day first.
@@ -179,22 +186,6 @@ def _from_digits(numbers: np.ndarray, pattern: str) -> np.ndarray:
     )
     fits &= (hour < 24) & (minute < 60) & (second < 60)
     return np.where(fits, date.astype(np.int64) * 86400 + hour * 3600 + minute * 60 + second, np.nan)
-
-
-def _as_words(text: pa.Array) -> pa.Array:
-    """The parts of the date with only spaces between them, then the clock."""
-    for pattern, replacement in (
-        (r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
-        (r"(\d)(?:st|nd|rd|th)\b", r"\1"),
-        (r"^(\w+)[-/., ]+(\w+)[-/., ]+(\d+)(?:[,T: ]+|$)", r"\1 \2 \3 "),
-        (r" ?(?:GMT|UTC|Z)$", ""),
-    ):
-        text = pc.replace_substring_regex(text, pattern, replacement)
-    return pc.ascii_trim_whitespace(text)
-
-
-def _with_clocks(dates: Sequence[str]) -> list[str]:
-    return [date + clock for clock in _CLOCKS for date in dates]
 
 
 def _strptime(text: pa.Array, formats: Sequence[str | None]) -> np.ndarray:

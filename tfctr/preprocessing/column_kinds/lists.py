@@ -8,31 +8,50 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfctr.data.names import shorten
 from tfctr.data.values import lists
 from tfctr.data.values.faults import BadValues, list_lengths
 from tfctr.data.values.numbers import NUMBER, matches
-from tfctr.preprocessing.column_kinds.profile import JUDGED_LISTS, MOSTLY, Choice, Profile
+from tfctr.preprocessing.column_kinds.profile import JUDGED_LISTS, MOSTLY, Choice, Profile, evenly
+from tfctr.preprocessing.column_kinds.separators import find_separator, likeliest_separator
 from tfctr.schema import MAX_LIST_LENGTH, MultiValued, Vector
 
-_LIST_SHARE = 0.02  # Of the rows, which must hold a separator: most lists may have one value.
 _NUMBER_LIST = rf"^[\[({{]?\s*{NUMBER}(?:[\s,;|^]+(?:{NUMBER}|nan))+\s*[\])}}]?$"
 
 
 def as_list(column: Profile) -> Choice | None:
-    text = column.text.filter(column.given).slice(0, JUDGED_LISTS)
-    of_numbers = matches(text, _NUMBER_LIST)
-    if of_numbers.sum() >= MOSTLY * len(text) > 0 and matches(text, r"\.\d").any():
+    if column.type != pa.string() and not pa.types.is_binary(column.type):
+        return None
+    text = evenly(column.text.filter(column.given), JUDGED_LISTS)
+    of_numbers = matches(lists.unwrapped(text), _NUMBER_LIST)
+    if of_numbers.mean() >= MOSTLY and matches(text, r"\.\d").any() and not column.is_numbers:
         vector = _as_vector(column.name, lists.split_numbers(text.filter(of_numbers)))
         if vector[0]:
             return vector
-    printed = matches(column.text, lists.PRINTED_LIST)
-    if column.share(printed) >= MOSTLY:
+    if _in_brackets(column):
         return as_multi_valued(column), "lists"
-    for separator in "|^":
-        if _share_holding(column, separator) >= _LIST_SHARE:
-            feature = as_multi_valued(column)
-            return feature, f'lists joined by "{feature.separator}"'
+    if separator := find_separator(column):
+        return _with_weights(
+            MultiValued(column.name, separator=separator), column
+        ), f'lists joined by "{shorten(separator)}"'
     return None
+
+
+def _in_brackets(column: Profile) -> bool:
+    """Whether the values are printed lists, and not such as `(none)` or JSON objects."""
+    bracketed = matches(column.text, lists.BRACKETED)
+    if (
+        column.share(bracketed) < MOSTLY
+        or column.share(matches(column.text, r"""^\[?\{\s*["'].*["']\s*:""")) > 0.5
+    ):
+        return False
+    printed = matches(lists.unwrapped(column.text), lists.PRINTED_LIST)
+    return column.share(printed) >= MOSTLY or bool((bracketed & column.holding(",")).any())
+
+
+def as_declared_vector(column: Profile) -> Choice:
+    text = evenly(column.text.filter(column.given), JUDGED_LISTS)
+    return _as_vector(column.name, lists.split_numbers(text)) if len(text) else (None, "empty in the sample")
 
 
 def as_nested(column: Profile, values: pa.Array) -> Choice:
@@ -64,29 +83,34 @@ def _as_vector(name: str, values: pa.Array) -> Choice:
 
 
 def as_multi_valued(column: Profile) -> MultiValued:
-    printed = matches(column.text, lists.PRINTED_LIST)
-    if column.lists is None and column.share(printed) < MOSTLY:
-        shares = {s: _share_holding(column, s) for s in "|^;, "}
-        separator = next(
-            (s for s, share in shares.items() if share >= _LIST_SHARE), max(shares, key=shares.__getitem__)
-        )
-    else:
-        # Lists are joined for serving, by a separator that no value holds.
-        text = column.text.filter(printed) if column.lists is None else column.text
-        separator = next((s for s in "|^;~" if not pc.match_substring(text, s).true_count), "\x1f")
-    feature = MultiValued(column.name, separator=separator)
+    """The feature for a column that is known to hold lists."""
+    if column.lists is not None:
+        return _with_weights(MultiValued(column.name, separator=_unused_separator(column.text)), column)
+    if not _in_brackets(column):
+        return _with_weights(MultiValued(column.name, separator=likeliest_separator(column) or "|"), column)
+    text = lists.unwrapped(column.text.filter(matches(column.text, lists.BRACKETED)))
+    printed = matches(text, lists.PRINTED_LIST)
+    has_commas = pc.match_substring(text.filter(~printed), ",").true_count
+    as_it_is = matches(column.text, lists.PRINTED_LIST).sum() == len(text)
+    separator = "," if has_commas else _unused_separator(text)
+    return _with_weights(MultiValued(column.name, separator=separator, bracketed=not as_it_is), column)
+
+
+def _unused_separator(text: pa.Array) -> str:
+    """Lists are joined for serving, by a separator that no value holds."""
+    return next((s for s in "|^;~" if not pc.match_substring(text, s).true_count), "\x1f")
+
+
+def _with_weights(feature: MultiValued, column: Profile) -> MultiValued:
     try:
         joined = lists.to_joined(
-            feature, column.text.slice(0, JUDGED_LISTS) if column.lists is None else column.lists
+            feature,
+            evenly(column.text.filter(column.given), JUDGED_LISTS) if column.lists is None else column.lists,
         )
     except BadValues:
         return feature  # Reading the rows will say which.
-    weighted = column.maps or _has_weights(pc.split_pattern(joined, separator))
+    weighted = column.maps or _has_weights(pc.split_pattern(joined, feature.separator))
     return dataclasses.replace(feature, weighted=weighted)
-
-
-def _share_holding(column: Profile, separator: str) -> float:
-    return column.share(pc.match_substring(column.text, separator).to_numpy(zero_copy_only=False))
 
 
 def _has_weights(rows: pa.Array) -> bool:

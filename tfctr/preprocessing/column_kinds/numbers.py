@@ -9,6 +9,8 @@ from tfctr.preprocessing import column_names as names
 from tfctr.preprocessing.column_kinds.profile import MOSTLY, Choice, Profile
 from tfctr.schema import Categorical, Numeric
 
+LIKE_COUNTS = "whole numbers, spread like counts"
+
 
 def as_numbers(column: Profile) -> Choice | None:
     readable = ~np.isnan(column.numbers)
@@ -16,9 +18,9 @@ def as_numbers(column: Profile) -> Choice | None:
     if column.share(readable) < least or 2 * readable.sum() < column.given.sum():
         return None
     finite = np.isfinite(column.numbers)
-    numbers, name = column.numbers[finite], column.name
-    if (numbers != np.rint(numbers)).any() or not len(numbers):
-        fractions = numbers[numbers != np.rint(numbers)]
+    whole, name = finite & (column.numbers == np.rint(column.numbers)), column.name
+    if not whole.any() or _more_than_a_few(column, finite & ~whole):
+        fractions = column.numbers[finite & ~whole]
         versions = (
             column.hint is None and column.distinct <= 100 and len(np.unique(fractions)) < len(fractions)
         )
@@ -29,16 +31,38 @@ def as_numbers(column: Profile) -> Choice | None:
         return Numeric(name), "whole numbers, named as an amount"
     if column.hint == names.ID:
         return Categorical(name), "whole numbers, named as an id"
-    if matches(column.text, r"^0\d").any():
+    if _more_than_a_few(column, matches(column.text, r"^0\d")):
         return Categorical(name), "digits with leading zeros"
+    numbers = column.numbers[whole]
     values, position = np.unique(numbers, return_inverse=True)
-    if len(values) < len(numbers) and matches(column.text, r"^\d+[eE]\d+$").any():
+    if len(values) < len(numbers) and _more_than_a_few(column, matches(column.text, r"^\d+[eE]\d+$")):
         return Categorical(name), "text"
     if len(values) <= 3 or (column.hint == names.TIME and len(values) <= 31):
         return Categorical(name), "a few whole numbers"
-    if _spread_like_counts(values, np.bincount(position, column.counts[finite])):
-        return Numeric(name), "whole numbers, spread like counts"
+    counts = np.bincount(position, column.counts[whole]) / column.clump
+    if _spread_like_counts(values, counts) or _has_a_long_tail(values):
+        return Numeric(name), LIKE_COUNTS
     return Categorical(name), "whole numbers, spread like ids"
+
+
+def _more_than_a_few(column: Profile, odd: np.ndarray) -> bool:
+    """Whether these values say what the column is, and are not just damaged, as 9.78E+12 among ISBNs."""
+    rows, values = (0.2, 0.5) if column.hint == names.ID else (0.02, 0.1)
+    # An amount may be 0 in nearly every row, so the distinct values count too.
+    return column.share(odd) > rows or odd.sum() > max(values * column.distinct, 2)
+
+
+def _has_a_long_tail(values: np.ndarray) -> bool:
+    """An author's followers recur as ids do. But ids fill their range, and counts thin out."""
+    if len(values) < 30:
+        return False
+    low, half, upper, high, top = np.quantile(values, [0, 0.5, 0.7, 0.9, 0.98])
+    if not 0 <= low < half / 2 or half >= 1e9:
+        return False
+    gaps = np.diff([low, half, upper, high, top]) / [0.5, 0.2, 0.2, 0.08]
+    thins_out = gaps[2] > 2 * gaps[0] and gaps[3] > 1.5 * gaps[2]
+    steps = np.diff(np.log(values[(values >= half) & (values <= top)]))
+    return bool(thins_out and np.median(steps) > 0.3 * steps.mean())  # Codes come in clusters.
 
 
 def _spread_like_counts(values: np.ndarray, counts: np.ndarray) -> bool:

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.data.table import plain
+from tfctr.data.table import WINDOW_ROWS, is_list, plain
 from tfctr.data.values.faults import BadValues, list_lengths
-from tfctr.data.values.ids import is_list, single, to_text
+from tfctr.data.values.ids import single, to_text
 from tfctr.data.values.numbers import NumberReader, in_seconds, matches, without_missing
 from tfctr.preprocessing import column_names as names
 from tfctr.schema import Feature
@@ -21,12 +21,17 @@ MOSTLY = 0.8  # Past this share, the other values are faults to report, and no r
 JUDGED_LISTS = 2000
 
 
+def evenly(values: pa.Array, most: int) -> pa.Array:
+    """At most that many, from all over."""
+    return values if len(values) <= most else values.take(np.arange(most) * len(values) // most)
+
+
 class Profile:
     """A sampled column: its distinct values, without the missing one, and how often each occurs."""
 
-    def __init__(self, name: str, column: pa.Array, whole: bool) -> None:
+    def __init__(self, name: str, column: pa.Array, whole: bool, declared: str | None = None) -> None:
         self.name, self.whole, self.hint = name, whole, names.hint_in(name)
-        self.rows = len(column)
+        self.rows, self.declared = len(column), declared
         self.maps = pa.types.is_map(column.type) or pa.types.is_struct(column.type)
         self.lists: pa.Array | None = None
         # tf.Example wraps every value in a list.
@@ -39,13 +44,14 @@ class Profile:
         self.type, column = column.type, in_seconds(column)
         if pa.types.is_nested(column.type):
             present = column.filter(list_lengths(column) > 0) if is_list(column.type) else column.drop_null()
-            self.lists = present.slice(0, JUDGED_LISTS)
+            self.lists = evenly(present, JUDGED_LISTS)
             self.missing, column = (
                 1 - len(present) / self.rows,
                 pa.array(map(str, self.lists.to_pylist()), pa.string()),
             )
-        if pa.types.is_string(column.type):
+        if pa.types.is_string(column.type) or pa.types.is_null(column.type):
             column = to_text(column)  # Padding makes no second value.
+        self._column = column
         counted = pc.value_counts(column.cast(pa.float64()) if pa.types.is_floating(column.type) else column)
         values = plain(counted.field("values"))
         text = (
@@ -63,6 +69,19 @@ class Profile:
         """The share of the rows that hold the chosen distinct values, among those that hold any."""
         return float(self.counts[chosen].sum() / max(self.counts[self.given].sum(), 1))
 
+    def holding(self, part: str) -> np.ndarray:
+        """Which values hold that text."""
+        return pc.match_substring(self.text, part).to_numpy(zero_copy_only=False) & self.given
+
+    @cached_property
+    def clump(self) -> float:
+        """How many sampled rows count as one: in a log sorted by this column, a run has one value."""
+        if self.whole or self.rows < 2:
+            return 1.0
+        codes = self._column.dictionary_encode(null_encoding="encode").indices.to_numpy()
+        changes_if_shuffled = self.rows - (np.bincount(codes) ** 2.0).sum() / self.rows
+        return float(np.clip(changes_if_shuffled / max(np.count_nonzero(np.diff(codes)), 1), 1, WINDOW_ROWS))
+
     @cached_property
     def given(self) -> np.ndarray:
         """Which values are not a spelling of "missing", were the column numbers."""
@@ -79,3 +98,7 @@ class Profile:
                 if not bad.skippable:  # Numbers in either reading. Reading the rows will ask which.
                     return np.where(readable, np.arange(self.distinct) + 0.5, np.nan)
                 readable &= ~bad.rows
+
+    @property
+    def is_numbers(self) -> bool:
+        return self.share(np.isfinite(self.numbers)) >= MOSTLY

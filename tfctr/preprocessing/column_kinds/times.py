@@ -12,8 +12,11 @@ from tfctr.preprocessing import column_names as names
 from tfctr.preprocessing.column_kinds.profile import MOSTLY, Choice, Profile
 from tfctr.schema import Timestamp
 
+# A quick test that spares most text the parser: a month's name, or three numbers, among them a year.
 _DATE_SHAPE = (
-    r"^(?:[A-Za-z]+,? )?(?:\d{1,4}|[A-Za-z]{3,9})[-/. ]+(?:\d\d?\w{0,2}|[A-Za-z]{3,9})[-/., ]+\d{1,4}"
+    r"(?i)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d\d"
+    r"|^\[?(?:[a-z]+,? )?\d{1,4}[-/.]\d\d?[-/.]\d"
+    r"|^\d\d? \d\d?,? \d{4}|^\d{4}(?:[ 年년]|\. )+\d|^\d{8}[T_ -]\d"
 )
 
 
@@ -21,12 +24,13 @@ def as_time(column: Profile, *, known: bool = False) -> Choice | None:
     """A Timestamp, if the values are dates or times. `known` says that the user called them so."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return Timestamp(column.name), "dates or times"
-    numeric = column.share(np.isfinite(column.numbers)) >= MOSTLY
+    numeric = column.is_numbers
     named = known or column.hint == names.TIME
-    if numeric and not named and column.hint is not None:
-        return None
     if numeric and named and like_serial_dates(column.numbers):
         return Timestamp(column.name, format=SERIAL), "a spreadsheet's serial dates"
+    named = named or names.names_a_time_in_units(column.name)
+    if numeric and not named and column.hint is not None:
+        return None
     candidates = np.isfinite(column.numbers) if numeric else matches(column.text, _DATE_SHAPE)
     if column.share(candidates) < MOSTLY or (numeric and np.median(column.numbers[candidates]) < 1e7):
         return None
