@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tfctr.errors import InputError, check_format_version
-from tfctr.schema import NUMERIC_ENCODINGS, TASKS, Schema, column_name, column_names
+from tfctr.schema import NUMERIC_ENCODINGS, TASKS, Schema, column_name, column_names, value_text
 from tfctr.terminal import logger
 from tfctr.toml_files import read_toml, write_toml
 
@@ -114,6 +114,12 @@ class Settings:
         "Data", dataclasses.replace(_DATA, metavar="criteo|avazu|FILE"), "Use this schema; infer none."
     )
     task: str | None = _option("Data", _choice(*TASKS), "What the label is. Binary unless the schema says.")
+    positive: str | None = _option(
+        "Data", Kind("VALUE", "text or a number", value_text), "The label's value for a click, if not 1."
+    )
+    encoding: str | None = _option(
+        "Data", Kind("NAME", "an encoding", str), "The encoding of text files, such as cp1252, if not UTF-8."
+    )
     ignore: Sequence[str] = _option("Data", _COLUMNS, "Columns to leave out.", ())
     categorical: Sequence[str] = _option("Data", _COLUMNS, "Columns to treat as ids.", ())
     numeric: Sequence[str] = _option("Data", _COLUMNS, "Columns to treat as numbers.", ())

@@ -20,6 +20,8 @@ from tfctr.pipeline.trainer import Trained, trainer
 from tfctr.pipeline.training import warm_start
 from tfctr.pipeline.transform import Transformed, transform
 from tfctr.preprocessing.extension import check_extensible
+from tfctr.preprocessing.leakage import stop_or_warn
+from tfctr.preprocessing.rechecking import check_guesses
 from tfctr.serving.lineage import SetAside, options_of
 from tfctr.serving.restorer import check_whole
 from tfctr.terminal import logger
@@ -46,12 +48,14 @@ def run_components(job: Job) -> Result:
 def prepare(job: Job) -> tuple[Examples, DataCheck, Transformed, list[str]]:
     """Everything before the Trainer, and the warnings about the data."""
     examples = example_gen(job)
+    leaks = stop_or_warn(examples.about["leaks"], job.schema, job.inference.guessed)
+    check_guesses(examples.batches("data"), job.inference.unsure)
     with job.store.timed("ExampleValidator"):
         check = example_validator(job, examples)
     found = [*job.files_set_aside, *examples.about["set_aside"]]
     if reason := job.cluster.share(_reason_to_stop(job, examples, check, found)):
         raise NothingNewError(reason, found)
-    warnings = [*job.warnings, *examples.about["warnings"], *check.warnings]
+    warnings = [*job.warnings, *examples.about["warnings"], *leaks, *check.warnings]
     warnings += set_aside.describe_left_out(job.set_aside, found, job.settings.output or "")
     for warning in warnings:
         logger.warning(warning)

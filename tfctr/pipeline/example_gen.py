@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.data import LABEL, TIME, WEIGHT
-from tfctr.data.table import BATCH_ROWS, decoded
+from tfctr.data.table import BATCH_ROWS
 from tfctr.data.values.times import like_serial_dates
 from tfctr.errors import InputError
 from tfctr.pipeline import repeats
@@ -38,12 +38,11 @@ from tfctr.pipeline.row_keys import (
 from tfctr.pipeline.selection import select_rows, unfinished_parts
 from tfctr.pipeline.sources import part_name
 from tfctr.pipeline.splitting import Splitter
-from tfctr.preprocessing.leakage import leaks
+from tfctr.preprocessing.leakage import find_leaks
 from tfctr.schema import Schema
 from tfctr.serving.lineage import Part
 from tfctr.terminal import logger, progress
 
-_LEAK_SAMPLE = 10_000
 _COUNTED = "counted"  # the folder for the rows that a log of counts stands for
 
 
@@ -154,7 +153,8 @@ def _build(folder: Path, job: Job, splitter: Splitter) -> dict[str, Any]:
         "labels": _label_range(keys),
         "label_mean": _label_mean(keys),
         "validation_by": "file" if "validation" in files else "time" if cut.by_time else "random",
-        "warnings": selected.warnings + leaks(_sample(keys, _LEAK_SAMPLE), job.schema),
+        "warnings": selected.warnings,
+        "leaks": find_leaks(_used_rows(logged), job.schema),
     }
 
 
@@ -246,11 +246,9 @@ def _label_mean(keys: RowKeys) -> float:
     return float(sums[0] / (sums[1] or 1))
 
 
-def _sample(keys: RowKeys, size: int) -> pa.Table:
-    step, parts = np.count_nonzero(keys.splits <= GATE) // size + 1, []
+def _used_rows(keys: RowKeys) -> Iterator[pa.RecordBatch]:
     for batch, splits in with_splits(read_batches(keys.file.with_name("data.arrow")), keys):
-        parts.append(decoded(batch.take(np.flatnonzero(splits <= GATE)[::step])))
-    return pa.Table.from_batches(parts)
+        yield batch if (used := splits <= GATE).all() else batch.filter(used)
 
 
 def _require_seconds(batch: pa.RecordBatch, schema: Schema) -> None:

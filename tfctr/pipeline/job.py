@@ -13,6 +13,7 @@ from tfctr.pipeline.cluster import Cluster
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.sources import Source
 from tfctr.pipeline.strict_json import strict_json
+from tfctr.preprocessing.inference import Inference
 from tfctr.schema import Schema
 from tfctr.serving.lineage import Lineage, SetAside
 from tfctr.settings import Settings
@@ -65,6 +66,7 @@ class Job:
         str, Any
     ]  # "options", the "given_schema"'s digest, and the columns that are "left_out"
     warnings: list[str]
+    inference: Inference  # which of the schema's features were guessed
     set_aside: list[SetAside] = field(default_factory=list)  # what this run leaves out
     files_set_aside: list[str] = field(default_factory=list)  # the digests of those of its files that are
     trains_again: bool = False  # on the rows that `start` has trained on, for a column that it lacks

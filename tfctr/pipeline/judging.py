@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from tfctr.explain import Summary
 
 
-def evaluate_export(model: PathLike, source: Any, skip_bad_rows: bool = False) -> dict[str, float]:
-    schema = scoring_schema(source, read_schema(model), skip_bad_rows)
+def evaluate_export(
+    model: PathLike, source: Any, skip_bad_rows: bool = False, **reading: str | None
+) -> dict[str, float]:
+    schema = scoring_schema(source, read_schema(model).read_with(**reading), skip_bad_rows)
     rows = data.read(source, schema, labels=True, skip_bad_rows=skip_bad_rows, serving=True)
     start_tensorflow(bulk=True)
     from tfctr.pipeline import scoring
@@ -38,10 +40,18 @@ def evaluate_export(model: PathLike, source: Any, skip_bad_rows: bool = False) -
 
 
 def explain_export(
-    model: PathLike, source: Any, row: int, sample: int, output: PathLike | None, skip_bad_rows: bool
+    model: PathLike,
+    source: Any,
+    row: int,
+    sample: int,
+    output: PathLike | None,
+    skip_bad_rows: bool,
+    **reading: str | None,
 ) -> tuple[Summary, dict[str, Any]]:
     """The log's summary, and one row's prediction and parts. Every row's parts go to `output`."""
-    rows = data.read(source, read_schema(model), skip_bad_rows=skip_bad_rows, serving=True)
+    rows = data.read(
+        source, read_schema(model).read_with(**reading), skip_bad_rows=skip_bad_rows, serving=True
+    )
     rows.check_output(output)
     start_tensorflow(bulk=True)
     from tfctr.explain import parts, summary

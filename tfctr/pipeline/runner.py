@@ -91,6 +91,7 @@ def open_job(data: Any, settings: Settings, store: Store) -> Job:
         lineage,
         inherited,
         warnings,
+        found,
     )
 
 

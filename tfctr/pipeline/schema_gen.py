@@ -13,6 +13,7 @@ from tfctr.data.names import match_names, no_such_column, shorten
 from tfctr.data.presets import load_schema
 from tfctr.data.rows import AbsentColumnError
 from tfctr.errors import InputError
+from tfctr.pipeline.inheritance import READING
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.schema_options import (
     check_roles,
@@ -46,10 +47,11 @@ def schema_gen(
         found = _infer(data, settings, task or "binary")
         schema, columns = with_encoding_options(found.schema, settings), found.columns
     else:
-        schema = given
+        schema = given.read_with(positive=settings.positive, encoding=settings.encoding)
 
         def inferred() -> Schema:
-            return _infer(data, dataclasses.replace(settings, label=schema.label), task or schema.task).schema
+            told = dataclasses.replace(settings, label=schema.label, encoding=schema.encoding)
+            return _infer(data, told, task or schema.task).schema
 
         if settings.schema is None:
             schema = without_unset(schema, settings, earlier or {}, inferred)
@@ -66,7 +68,9 @@ def schema_gen(
         listed = {column.name for column in columns}
         unused = _unused_columns(data, schema, given, settings, needs_label)
         columns = [*columns, *(Column(n, LEFT_OUT, "not in the schema") for n in unused if n not in listed)]
-    return Inference(schema, columns)
+        return Inference(schema, columns)
+    guessed = [name for name in found.guessed if name not in schema.training_only]
+    return Inference(schema, columns, guessed, found.unsure)
 
 
 def new_columns(
@@ -95,7 +99,7 @@ def _infer(data: Any, settings: Settings, task: str) -> Inference:
         data,
         task=task,
         categorical=[*settings.categorical, *filter(None, [settings.item])],
-        **{name: getattr(settings, name) for name in (*ROLES, "ignore", "numeric", "multi_valued")},
+        **{name: getattr(settings, name) for name in (*ROLES, *READING, "ignore", "numeric", "multi_valued")},
         skip_bad_rows=settings.skip_bad_rows,
     )
 

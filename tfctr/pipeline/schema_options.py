@@ -8,7 +8,7 @@ from typing import Any
 
 from tfctr.data.names import match_names
 from tfctr.errors import InputError
-from tfctr.pipeline.inheritance import COLUMN_LISTS
+from tfctr.pipeline.inheritance import COLUMN_LISTS, READING
 from tfctr.schema import ROLES, Categorical, Feature, MultiValued, Numeric, Schema, SparseRow, Tokens
 from tfctr.settings import Settings
 
@@ -42,7 +42,7 @@ def without_unset(
         anew = {feature.name: feature for feature in inferred().features}
         for name in match_names(columns, [*features | anew]).values():
             features[name] = anew.get(name)  # type: ignore[assignment]
-    defaults: dict[str, Any] = {**dict.fromkeys(ROLES), "task": "binary", "training_only": {}}
+    defaults: dict[str, Any] = {**dict.fromkeys([*ROLES, *READING]), "task": "binary", "training_only": {}}
     return dataclasses.replace(
         schema,
         features=list(filter(None, features.values())),
