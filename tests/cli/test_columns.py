@@ -17,7 +17,7 @@ def train(tfctr_command, tmp_path):
     return lambda *arguments: tfctr_command("train", *arguments, "--output", tmp_path / "model", *QUICK)
 
 
-def test_a_leak_stops_an_inferred_schema_until_it_is_named(train, tmp_path):
+def test_a_leak_stops_an_inferred_schema_until_it_is_named(train, tmp_path, caplog):
     rows = log(1500)
     rows["bought"] = rows.click * (np.arange(len(rows)) % 3 == 0)
     data = saved(rows, tmp_path / "log.csv")
@@ -25,8 +25,8 @@ def test_a_leak_stops_an_inferred_schema_until_it_is_named(train, tmp_path):
         status, _, err = train(data, "--label", "click")
         assert status == 2 and "--ignore bought" in err and "--categorical bought" in err
     for options in (["--label", "click", "--categorical", "bought"], []):  # Then the schema is kept.
-        status, _, err = train(data, *options)
-        assert status == 0 and '"bought" is set only where "click" is 1' in err
+        caplog.clear()
+        assert train(data, *options).status == 0 and '"bought" is set only where "click" is 1' in caplog.text
 
 
 def test_the_full_read_stops_a_wrong_guess(train, tmp_path, monkeypatch):
@@ -37,7 +37,7 @@ def test_the_full_read_stops_a_wrong_guess(train, tmp_path, monkeypatch):
     assert status == 2 and "--numeric rating" in err
 
 
-def test_a_model_reads_the_log_again_as_it_was_told_to(train, tfctr_command, tmp_path):
+def test_a_model_reads_the_log_again_as_it_was_told_to(train, tfctr_command, tmp_path, caplog):
     rows = log(1500)
     rows = rows.assign(click=rows.click.map({1: "gewählt", 0: "nein"}), ad="é" + rows.ad)
     rows.to_csv(data := tmp_path / "log.csv", index=False, encoding="cp1252")
@@ -48,10 +48,11 @@ def test_a_model_reads_the_log_again_as_it_was_told_to(train, tfctr_command, tmp
     as_told = tfctr_command("evaluate", model, clean, "--json", "--encoding", "utf-8", "--positive", "1")
     assert json.loads(as_told.out) == as_trained and as_trained["auc"] > 0.6
 
+    caplog.set_level("INFO", "tfctr")
     header, first, *others = clean.read_text(encoding="utf-8").splitlines()
     clean.write_text("\n".join([header, first, ",,,,", *others, ",,,,"]), encoding="utf-8")
-    _, out, err = tfctr_command("predict", model, clean, "--encoding", "utf-8")
+    out = tfctr_command("predict", model, clean, "--encoding", "utf-8").out
     with_gap = pd.read_csv(io.StringIO(out)).prediction
     expected = pd.read_csv(io.StringIO(tfctr_command("predict", model, data).out)).prediction
     np.testing.assert_allclose(with_gap.drop(1), expected, rtol=1e-5)
-    assert "does not read the column(s) note." in err
+    assert "does not read the column(s) note." in caplog.text

@@ -100,6 +100,8 @@ def test_other_tasks_take_any_finite_label(task):
         *("2024-03-19 14:00:00.000 UTC", "2024/03/19 14:00:00", "19/03/2024 14:00", "3/19/24 2:00 PM"),
         *("19.03.2024 14:00:00", "19-Mar-2024 14:00", "March 19, 2024 2:00:00 PM"),
         *("Tue, 19 Mar 2024 14:00:00 GMT", "19/Mar/2024:15:00:00 +0100"),
+        *("Tue Mar 19 07:00:00 PDT 2024", "Tue Mar 19 2024 19:30:00 GMT+0530 (IST)", "14:00 19/03/2024"),
+        *("Mar. 19th, 2024, 2:00 p.m.", "2024-03-19-14", "20240319140000.000000", 20240319140000000),
         *("24031914", 24031914, 2024031914, 20240319140000, "1710856800", 1710856800.0, 1710856800000),
         *(
             1710856800 * 10**9,
@@ -112,6 +114,19 @@ def test_other_tasks_take_any_finite_label(task):
 )
 def test_every_spelling_of_a_time(value):
     assert values_of(Timestamp("t"), [value, None]) == [MOMENT.timestamp(), None]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "19/03/2024 14:00:00,250",
+        "3/19/24 2:00:00.25 PM",
+        "19 Mar 2024 15:00:00:250 +01:00",
+        20240319140000250,
+    ],
+)
+def test_milliseconds_are_kept(value):
+    assert values_of(Timestamp("t"), [value]) == [MOMENT.timestamp() + 0.25]
 
 
 def test_the_order_of_day_and_month_is_shown_by_the_column_or_given():
@@ -172,6 +187,7 @@ def test_vectors_in_every_form(value):
         (MultiValued("x"), ["a", "a|" * 1_000_000], "limit of 1,000,000"),
         (MultiValued("x", weighted=True), ["a:1", "a:1|b"], '"b" is not id:weight'),
         (MultiValued("x", weighted=True), ["a:1", "b:nan"], "not id:weight"),
+        (MultiValued("x", bracketed=True), ["[1]", str(np.arange(2000))], "printed only in part"),
         (Vector("x", 2), [[1, 2], [1, 2, 3]], "does not have 2 numbers"),
         (Vector("x", 2), ["1|2", "1|x"], '"x" is not a number'),
         (Timestamp("x"), ["03/03/2024", "01/02/2024"], "day or the month may come first.\n.*format"),

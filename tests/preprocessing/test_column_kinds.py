@@ -177,6 +177,21 @@ def test_a_time_in_milliseconds_is_no_length_of_time(rng):
     assert feature_of(milliseconds, "dwell_time_ms") == Numeric("dwell_time_ms")
 
 
+def test_clocks_versions_and_unclear_zones(rng):
+    clocks = pd.to_datetime(rng.integers(86_400_000, size=ROWS), unit="ms")
+    for style in ("%H:%M:%S.%f", "%I:%M %p"):
+        log = {"x": list(clocks.strftime(style))}
+        schema = infer_schema(log).schema
+        assert schema["x"].parts == ("hour",)
+        assert [seconds // 3600 for seconds in columns(log, schema)["x"]] == list(clocks.hour)
+    assert feature_of(rng.choice([f"00:{i}:10" for i in range(10, 50)], ROWS)) == Categorical("x")
+    assert feature_of(rng.choice(["1.2.13", "2.11.20"], ROWS), "app_version") == Categorical("app_version")
+    assert feature_of(rng.random(ROWS), "conversion_rate") == Numeric("conversion_rate")
+    log = {"x": ["Mon Jan 15 10:00:00 CST 2024", "Tue Jan 16 10:00:00 CST 2024"]}
+    with pytest.raises(InputError, match="several time zones have that name"):
+        columns(log, infer_schema(log).schema)
+
+
 def test_decimal_ids_are_spelt_as_a_request_spells_them():
     ids = pa.array(map(decimal.Decimal, ["0", "1", "10", "1.5", "1" + "0" * 20]), pa.decimal128(38, 9))
     log = {"user_id": ids}

@@ -25,6 +25,7 @@ LISTS = {
     "NumPy's values": lambda ids: str(list(np.array(ids))),
     "tuple": lambda ids: str(tuple(ids)),
     "Spark": lambda ids: f"[{', '.join(ids)}]",
+    "Go": lambda ids: f"[{' '.join(ids)}]",
     "PostgreSQL": lambda ids: f"{{{','.join(ids)}}}",
 }
 TIMES = [

@@ -9,9 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from tfctr.data.own_files import without_own_files
-from tfctr.data.table_formats import refuse_table_formats, uncommitted
 from tfctr.errors import InputError
-from tfctr.terminal import logger
 
 DATE_PARTS = ("year", "month", "day")
 _NOT_DATA = re.compile(r"[._].*|(readme|license)\b.*|.*\.(crc|md|toml)", re.IGNORECASE)
@@ -26,14 +24,6 @@ def find_files(source: str | os.PathLike[str]) -> list[Path]:
 
     There are none if the path is itself no data, as when a shell has expanded `logs/*` to `logs/_SUCCESS`.
     """
-    files = _list_files(source)
-    refuse_table_formats(files)
-    if dead := uncommitted(files):
-        logger.info(f"{source}: left out {len(dead):,} file(s) that Databricks replaced or never committed.")
-    return sorted(set(files) - dead, key=natural_order)
-
-
-def _list_files(source: str | os.PathLike[str]) -> list[Path]:
     text = os.fspath(source)
     if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text):
         raise InputError(f"{text} is a URL, and tfctr reads local files. Download or mount it first.")
@@ -55,7 +45,7 @@ def _list_files(source: str | os.PathLike[str]) -> list[Path]:
         raise InputError(f"{text}: no such file or folder.")
     if not (files := without_own_files(files, path)):
         raise InputError(f"{text}: no data files found.")
-    return files
+    return sorted(set(files), key=natural_order)
 
 
 def partitions_of(path: Path) -> dict[str, str]:

@@ -16,7 +16,7 @@ from tfctr.errors import InputError
 
 SAMPLE_ROWS = 65_000
 _SAMPLE_FILES = 16
-_SCAN_BYTES = 128 * 2**20  # How far to read into sources that can only be read from the top, such as gzip.
+_SCAN_BYTES = 64 * 2**20  # How far to read into sources that can only be read from the top, such as gzip.
 
 
 @dataclass
@@ -78,6 +78,7 @@ def _draw(
     """About that many of one table's rows. Notes in `sample` how much of the table they stand for."""
     unwanted = match_names(ignored, table.all_columns).values()
     stored = [name for name in table.columns if name not in unwanted] or [table.columns[0]]
+    table.seeks_every_column = True
     spread = table.spread(stored, rows)
     reservoir, scanned = Reservoir(rows), 0
     late: dict[str, None] = {}

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from tfctr.data.formats.memory import open_in_memory
 from tfctr.data.formats.parquet import ParquetTable
 from tfctr.data.names import loosely
 from tfctr.data.table import MAX_COLUMNS, Table
+from tfctr.data.table_formats import dead_files
 from tfctr.errors import InputError
 from tfctr.schema import Schema
 
@@ -34,7 +34,13 @@ def open_tables(
     source: Any, schema: Schema | None = None, expected: Sequence[str] = (), encoding: str | None = None
 ) -> list[Table]:
     """Open a source. The `expected` column names help to find a header. `encoding` is that of text files."""
-    tables = _open(source, functools.partial(_open_file, schema=schema, expected=expected, encoding=encoding))
+    parts = _parts_of(source)
+    dead = dead_files([part for part in parts if isinstance(part, Path)])
+    tables = [
+        _open_file(part, schema, expected, encoding) if isinstance(part, Path) else part
+        for part in parts
+        if part not in dead
+    ]
     if not tables:
         raise InputError(f"{source}: no data files found, only markers or unfinished files.")
     share_columns(tables)
@@ -61,19 +67,19 @@ def share_columns(tables: Sequence[Table]) -> None:
         table.columns = [*table.columns, *(name for name in every if loosely(name) not in own)]
 
 
-def _open(source: Any, open_file: Callable[[Path], Table]) -> list[Table]:
+def _parts_of(source: Any) -> list[Path | Table]:
     if isinstance(source, Opened):
         source = source.source
     if isinstance(source, Table):
         return [source]
     if isinstance(source, str | os.PathLike):
-        return list(map(open_file, find_files(source)))
+        return [*find_files(source)]
     if (table := open_in_memory(source)) is not None:
         return [table]
     if isinstance(source, list | tuple):
         if not source:
             raise InputError("There is no data: the list is empty.")
-        return [table for part in source for table in _open(part, open_file)]
+        return [part for item in source for part in _parts_of(item)]
     if "tensorflow" in sys.modules and isinstance(source, sys.modules["tensorflow"].data.Dataset):
         from tfctr.data.formats.dataset import DatasetTable
 

@@ -46,6 +46,7 @@ class Table:
     points_may_group = False  # Whether its writer may have meant 1200 by 1.200.
     commas_group = False  # Whether 1,024 among whole numbers is 1024, as no decimal comma is to be expected.
     keeps_empty_rows = False  # Whether a line of only separators is a row. Its reader decides.
+    seeks_every_column = False  # Whether to report every `unlisted` column, even where that is slow.
 
     def declared(self, column: str) -> str | None:
         """What the source says that a column means. A type such as int or string says nothing."""

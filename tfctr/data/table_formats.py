@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfctr.errors import InputError
+from tfctr.terminal import logger
 
 _NOT_READ = {
     "_delta_log": "a Delta Lake table",
@@ -16,7 +17,15 @@ _NOT_READ = {
 }
 
 
-def refuse_table_formats(files: Sequence[Path]) -> None:
+def dead_files(files: Sequence[Path]) -> set[Path]:
+    """Those that hold no rows of their table. Refuses a table for which tfctr cannot tell."""
+    _refuse_table_formats(files)
+    if dead := _uncommitted(files):
+        logger.info(f"Left out {len(dead):,} file(s) that a Databricks job replaced or never committed.")
+    return dead
+
+
+def _refuse_table_formats(files: Sequence[Path]) -> None:
     """Such a table keeps deleted and overwritten rows in its Parquet files."""
     for folder in sorted({above for file in files for above in file.absolute().parents}):
         for marker, name in _NOT_READ.items():
@@ -27,7 +36,7 @@ def refuse_table_formats(files: Sequence[Path]) -> None:
                 )
 
 
-def uncommitted(files: Sequence[Path]) -> set[Path]:
+def _uncommitted(files: Sequence[Path]) -> set[Path]:
     """The files that a Databricks job has replaced, or has started and never committed."""
     removed = {
         folder / name

@@ -87,6 +87,10 @@ def names_a_request(name: str) -> bool:
     return bool(_REQUESTS.fullmatch("_".join(_words(name))))
 
 
+def names_a_version(name: str) -> bool:
+    return bool(re.search("(?<!con)version", name.lower())) and hint_in(name) != TIME
+
+
 def names_a_list(name: str) -> bool:
     return any(map(_LISTS.fullmatch, _words(name)))
 

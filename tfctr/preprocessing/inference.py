@@ -170,6 +170,23 @@ def _showing_lists(column: Profile, tables: Sequence[Table], skip_bad_rows: bool
     return next(iter(profiles_of(rows, [column.name])), column)
 
 
+def with_lists_as_written(schema: Schema, source: Any, names: Sequence[str], skip_bad_rows: bool) -> Schema:
+    """The schema, where these multi-valued features have the separators that the data shows."""
+    if not names:
+        return schema
+    tables = [table for table in open_tables(source, schema, names, schema.encoding) if table.columns]
+    columns = list(every_column(tables))
+    spelt = match_names(names, columns)
+    if not spelt:  # Reading will say that they are absent.
+        return schema
+    sample = draw_sample(tables, set(columns) - set(spelt.values()), skip_bad_rows)
+    features = {feature.name: feature for feature in schema.features}
+    for name, column in spelt.items():
+        profile = Profile(name, sample.columns[column], sample.whole)
+        features[name] = as_multi_valued(_showing_lists(profile, tables, skip_bad_rows))
+    return dataclasses.replace(schema, features=list(features.values()))
+
+
 def describe(schema: Schema) -> list[Column]:
     """The records of `Inference.columns` for a schema that was given."""
     roles = [getattr(schema, role) for role in ROLES]

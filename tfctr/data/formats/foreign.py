@@ -67,5 +67,5 @@ def refuse_text(head: Block) -> None:
 
 def _is_vowpal_wabbit(head: Block) -> bool:
     lines = [line for line in head.text().split("\n", 50)[:50] if line.strip()]
-    fits = [bool(_VOWPAL_WABBIT.fullmatch(line) and not _PADDED_BARS.fullmatch(line)) for line in lines]
+    fits = ["|" in x and bool(_VOWPAL_WABBIT.fullmatch(x)) and not _PADDED_BARS.fullmatch(x) for x in lines]
     return ".vw" in head.path.suffixes or (any(fits[:1]) and sum(fits) >= 0.8 * len(fits))

@@ -45,7 +45,12 @@ class JsonLinesTable(TextTable):
         """Arrow parses a block whose values have the types seen at the file's top, and Python any other."""
         types = {name: self._types.get(name, pa.null()) for name in columns}
         schema = pa.schema({name: pa.string() if kind == pa.null() else kind for name, kind in types.items()})
-        if (table := _parse_regular(block, schema)) is not None:
+        # Arrow names the other keys only by parsing their values, which costs little if they are few.
+        with_others = self.seeks_every_column or 2 * len(columns) > len(self.columns)
+        table = _parse_regular(block, schema, "infer") if with_others else None
+        if table is None and not self.seeks_every_column:
+            table = _parse_regular(block, schema, "ignore")
+        if table is not None:
             raw, keys = raw_rows(table.select(columns), block.where), table.column_names
         else:
             rows, lines, malformed = _parse_lines(block)
@@ -67,12 +72,12 @@ class JsonLinesTable(TextTable):
         self.columns = list(self._types)
 
 
-def _parse_regular(block: Block, schema: pa.Schema) -> pa.Table | None:
+def _parse_regular(block: Block, schema: pa.Schema, other_keys: str) -> pa.Table | None:
     try:
         table = pyarrow.json.read_json(
             pa.py_buffer(block.data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="infer"),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=other_keys),
         )
         table.validate(full=True)
     except pa.ArrowException:

@@ -9,6 +9,9 @@ from __future__ import annotations
 
 import re
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 _DOUBLED = rb' *+"(?:[^"]++|"")*+" *+'
 _ESCAPED = rb' *+"(?:[^"\\]++|\\.)*+" *+'
 _LOOK_AHEAD = 2**16  # A value that is not closed within this many bytes began with a stray quote.
@@ -36,10 +39,12 @@ class Quotes:
         text = rb'[^"%b\n]*+' % (gap * self._may_be_unquoted)
         closed_cell = rb'"%b(?:""%b)*+"(?=[%b\n])' % (text, text, gap)
         self._ordinary = re.compile(rb'[^"]*+(?:(?:%b|%b)[^"]*+)*+' % (inside_a_cell, closed_cell))
+        cell = rb'(?:"(?:[^"%b\n]|"")*"|[^"%b\n][^%b\n]*)?' % (gap * self._may_be_unquoted, gap, gap)
+        self._all_ordinary = (rb"^(?:%b[%b\n])*$" % (cell, gap)).decode()
 
     def mend(self, data: bytes, last: bool) -> tuple[bytes, bytes]:
         """Whole rows with CSV's quotes, and the lines that wait for more. None do if these are the `last`."""
-        if b'"' not in data:
+        if b'"' not in data or self._is_ordinary(data):
             return data, b""
         pieces: list[bytes] = []
         start, backslash = 0, -1
@@ -56,6 +61,12 @@ class Quotes:
                 rows, rest = b"".join(pieces), data[line:]
                 return (rows + rest, b"") if last else (rows, rest)
             pieces.append(row)
+
+    def _is_ordinary(self, data: bytes) -> bool:
+        """The common case, which Arrow's regular expressions see several times as fast as Python's."""
+        if b"\\" in data and b'\\"' in data:
+            return False
+        return bool(pc.match_substring_regex(pa.scalar(data), self._all_ordinary).as_py())
 
     def _mend_row(self, data: bytes, start: int, last: bool) -> tuple[bytes, int]:
         """The row that starts there, and where it ends. It is empty if a quote is still open."""

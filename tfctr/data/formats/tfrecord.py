@@ -20,6 +20,7 @@ from tfctr.data.table import Parse, RawRows, Table, numbered, plain, raw_rows, r
 from tfctr.errors import InputError
 
 _HEAD_RECORDS = 1000
+_WATCHED = 32  # One record in this many is searched for features that are not yet known.
 _DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64, None: tf.string}
 
 
@@ -78,6 +79,7 @@ class TFRecordTable(Table):
 
     def _parse(self, records: Sequence[bytes], start: int, columns: Sequence[str]) -> RawRows:
         raw = self._parse_columns(records, start, columns)
+        records = records if self.seeks_every_column else records[::-_WATCHED]
         merged = _decode(b"".join(records))  # Protobuf merges messages that follow each other.
         examples = [merged] if merged else filter(None, map(_decode, records))
         kinds = {name: f.WhichOneof("kind") for e in examples for name, f in e.features.feature.items()}

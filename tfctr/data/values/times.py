@@ -18,13 +18,15 @@ from tfctr.errors import InputError
 
 EPOCH = "%s"
 SERIAL = "spreadsheet"  # Days since 30 December 1899, as a date cell holds them: 45292.5.
+CLOCK = "%H:%M:%S"  # A time of day with no date. It may lack the seconds, or have a fraction of one.
+CLOCK_SHAPE = r"(?i)^(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?)$"
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 _SERIAL_1970, _SERIAL_1990, _SERIAL_2050, _SERIAL_10000 = 25_569, 32_874, 54_789, 2_958_466
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DIGITS = {"%Y%m%d": 8, "%y%m%d%H": 8, "%Y%m%d%H": 10, "%Y%m%d%H%M": 12, "%Y%m%d%H%M%S": 14}
 _NAMED = ["%d %b %y", "%d %b %Y", "%b %d %y", "%b %d %Y", "%Y %b %d", "%Y %m %d"]
 # 20240319140000123 has too many digits for a float64.
-_WITH_MILLISECONDS = r"^(20[0-6]\d[01]\d[0-3]\d)(\d{6})\.?(\d{3})$"
+_WITH_MILLISECONDS = r"^(20[0-6]\d[01]\d[0-3]\d)(\d{6})(?:(\d{3})|\.(\d+))$"
 _FIX = (
     'Write it as 2024-01-31 09:30:00, or give the timestamp a format, such as "%d/%m/%Y", in the schema file.'
 )
@@ -59,11 +61,13 @@ class TimeReader:
             return self._read_numbers(_floats(values), values)
         text = without_missing(to_text(values))
         seconds = np.full(len(text), np.nan)
-        if self.format not in (None, EPOCH, DAY_FIRST, MONTH_FIRST, *_DIGITS):
+        if self.format == CLOCK:
+            text = pc.replace_substring_regex(text, CLOCK_SHAPE, r"1970-01-01 \1")
+        elif self.format not in (None, EPOCH, DAY_FIRST, MONTH_FIRST, *_DIGITS):
             seconds = _strptime(text, [self.format])
         text = pc.replace_substring_regex(text, r"(^\d{5,}|:\d\d:\d\d),(\d)", r"\1.\2")  # A decimal comma.
-        if (pc.max(pc.binary_length(text)).as_py() or 0) in (17, 18):
-            text = pc.replace_substring_regex(text, _WITH_MILLISECONDS, r"\1 \2.\3")
+        if (pc.max(pc.binary_length(text)).as_py() or 0) in range(17, 25):
+            text = pc.replace_substring_regex(text, _WITH_MILLISECONDS, r"\1 \2.\3\4")
         if (numeric := matches(text, f"^{NUMBER}$") & np.isnan(seconds)).any():
             numbers = _floats(pc.if_else(numeric, text, None))
             seconds[numeric] = self._read_numbers(numbers, values)[numeric]

@@ -11,7 +11,7 @@ from tfctr.preprocessing.column_kinds.lists import as_declared_vector, as_list, 
 from tfctr.preprocessing.column_kinds.numbers import as_numbers
 from tfctr.preprocessing.column_kinds.profile import Choice, Profile
 from tfctr.preprocessing.column_kinds.row_ids import is_request_id, is_row_id
-from tfctr.preprocessing.column_kinds.times import as_time
+from tfctr.preprocessing.column_kinds.times import as_time, as_time_of_day
 from tfctr.schema import Categorical, Numeric
 
 
@@ -46,4 +46,10 @@ def _by_values(column: Profile) -> Choice:
         return kind(column.name), "empty in the sample"
     if pa.types.is_duration(column.type):
         return Numeric(column.name), "durations, in seconds"
-    return as_time(column) or as_list(column) or as_numbers(column) or (Categorical(column.name), "text")
+    return (
+        as_time(column)
+        or as_time_of_day(column)
+        or as_list(column)
+        or as_numbers(column)
+        or (Categorical(column.name), "text")
+    )

@@ -46,7 +46,7 @@ def _in_brackets(column: Profile) -> bool:
     ):
         return False
     printed = matches(lists.unwrapped(column.text), lists.PRINTED_LIST)
-    return column.share(printed) >= MOSTLY or bool((bracketed & column.holding(",")).any())
+    return column.share(printed) >= MOSTLY or bool(matches(column.text, r"^[({].*,|^\[.*[, ]").any())
 
 
 def as_declared_vector(column: Profile) -> Choice:
@@ -90,9 +90,10 @@ def as_multi_valued(column: Profile) -> MultiValued:
         return _with_weights(MultiValued(column.name, separator=likeliest_separator(column) or "|"), column)
     text = lists.unwrapped(column.text.filter(matches(column.text, lists.BRACKETED)))
     printed = matches(text, lists.PRINTED_LIST)
-    has_commas = pc.match_substring(text.filter(~printed), ",").true_count
     as_it_is = matches(column.text, lists.PRINTED_LIST).sum() == len(text)
-    separator = "," if has_commas else _unused_separator(text)
+    separator = next(
+        (s for s in ", " if pc.match_substring(text.filter(~printed), s).true_count), _unused_separator(text)
+    )
     return _with_weights(MultiValued(column.name, separator=separator, bracketed=not as_it_is), column)
 
 

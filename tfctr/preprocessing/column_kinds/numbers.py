@@ -24,7 +24,7 @@ def as_numbers(column: Profile) -> Choice | None:
         versions = (
             column.hint is None and column.distinct <= 100 and len(np.unique(fractions)) < len(fractions)
         )
-        if versions or "version" in name.lower():
+        if versions or names.names_a_version(name):
             return Categorical(name), "versions, such as 1.1 and 1.10"
         return Numeric(name), "decimals"
     if column.hint == names.AMOUNT:
@@ -57,7 +57,7 @@ def _has_a_long_tail(values: np.ndarray) -> bool:
     if len(values) < 30:
         return False
     low, half, upper, high, top = np.quantile(values, [0, 0.5, 0.7, 0.9, 0.98])
-    if not 0 <= low < half / 2 or half >= 1e9:
+    if not -1 <= low < half / 2 or half >= 1e9:
         return False
     gaps = np.diff([low, half, upper, high, top]) / [0.5, 0.2, 0.2, 0.08]
     thins_out = gaps[2] > 2 * gaps[0] and gaps[3] > 1.5 * gaps[2]

@@ -12,7 +12,7 @@ from tfctr.preprocessing import column_names as names
 from tfctr.preprocessing.column_kinds.profile import Profile, evenly
 
 _ONLY_IN_LISTS = "|^\x01\x02\x03\x04\x1d\x1e\x1f"
-_ALSO_IN_PROSE = ";,\t\n "
+_ALSO_IN_PROSE = ";；,，、\t\n "
 _ALSO_IN_IDS = "~#&+/_-:"
 _LIST_SHARE = 0.02  # Of the rows, which must hold a separator: most lists may have one value.
 _JUDGED_BYTES = 2**19

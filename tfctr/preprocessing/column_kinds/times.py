@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tfctr.data.values.faults import BadValues
 from tfctr.data.values.numbers import matches
-from tfctr.data.values.times import EPOCH, SERIAL, TimeReader, like_serial_dates
+from tfctr.data.values.times import CLOCK, CLOCK_SHAPE, EPOCH, SERIAL, TimeReader, like_serial_dates
 from tfctr.preprocessing import column_names as names
 from tfctr.preprocessing.column_kinds.profile import MOSTLY, Choice, Profile
 from tfctr.schema import Timestamp
@@ -15,8 +15,8 @@ from tfctr.schema import Timestamp
 # A quick test that spares most text the parser: a month's name, or three numbers, among them a year.
 _DATE_SHAPE = (
     r"(?i)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d\d"
-    r"|^\[?(?:[a-z]+,? )?\d{1,4}[-/.]\d\d?[-/.]\d"
-    r"|^\d\d? \d\d?,? \d{4}|^\d{4}(?:[ 年년]|\. )+\d|^\d{8}[T_ -]\d"
+    r"|^\[?(?:[a-z]+,? )?\d{1,4}[-/.]\d\d?[-/.]\d|^\d\d?:\d\d.*\d[-/.]\d\d?[-/.]\d\d"
+    r"|^\d\d? \d\d?,? \d{4}|^\d{4}(?:[ 年년]|\. )+\d|^\d{8}[T_ -]\d\d[:\d]|^(?:19|20)\d\d_\d\d_\d\d"
 )
 
 
@@ -24,6 +24,8 @@ def as_time(column: Profile, *, known: bool = False) -> Choice | None:
     """A Timestamp, if the values are dates or times. `known` says that the user called them so."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return Timestamp(column.name), "dates or times"
+    if names.names_a_version(column.name) and not known:  # 1.12.24
+        return None
     numeric = column.is_numbers
     named = known or column.hint == names.TIME
     if numeric and named and like_serial_dates(column.numbers):
@@ -50,6 +52,19 @@ def as_time(column: Profile, *, known: bool = False) -> Choice | None:
             return Timestamp(column.name), "Unix times"
         return Timestamp(column.name, format=reader.format), "dates or times"
     return None
+
+
+def as_time_of_day(column: Profile) -> Choice | None:
+    """Clocks with no date. Lengths of time look the same, but do not cover the day."""
+    clocks = matches(column.text, CLOCK_SHAPE)
+    if column.share(clocks) < MOSTLY or column.hint == names.AMOUNT:
+        return None
+    try:
+        hours = TimeReader(CLOCK)(column.text.filter(clocks)).to_numpy() // 3600
+    except BadValues:  # 45:10
+        return None
+    feature = Timestamp(column.name, format=CLOCK, parts=["hour"])
+    return (feature, "times of day") if len(np.unique(hours)) >= 12 else None
 
 
 def _are_times(seconds: np.ndarray, format: str | None, named: bool) -> bool:
