@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from tests.logs import log, saved
+from tfctr.serving.metadata import read_schema
 
 QUICK = ("--model", "fm", "--no-search", "--epochs", "2")
 
@@ -27,6 +28,14 @@ def test_a_leak_stops_an_inferred_schema_until_it_is_named(train, tmp_path, capl
     for options in (["--label", "click", "--categorical", "bought"], []):  # Then the schema is kept.
         caplog.clear()
         assert train(data, *options).status == 0 and '"bought" is set only where "click" is 1' in caplog.text
+
+
+def test_a_list_that_a_later_file_adds_is_split_as_it_is_written(train, tmp_path):
+    saved(log(1000), tmp_path / "logs" / "1.csv")
+    assert train(tmp_path / "logs", "--label", "click").status == 0
+    saved(log(1000, seed=1).assign(seen=lambda rows: rows.site + " " + rows.ad), tmp_path / "logs" / "2.csv")
+    assert train(tmp_path / "logs", "--multi-valued", "seen", "--force").status == 0
+    assert read_schema(tmp_path / "model")["seen"].separator == " "
 
 
 def test_the_full_read_stops_a_wrong_guess(train, tmp_path, monkeypatch):

@@ -114,12 +114,7 @@ def infer_schema(
     sample = draw_sample(tables, ignored, skip_bad_rows)
     share_columns(tables)
     homes = every_column(tables)
-    profiles = {
-        name: Profile(
-            name, column, sample.whole, homes[name].declared(name) if name in homes[name].columns else None
-        )
-        for name, column in sample.columns.items()
-    }
+    profiles = {name: _profile(name, sample, homes[name]) for name in sample.columns}
     dates = _date_partitions(tables)
     if dates:
         roles.setdefault("time", dates[0])
@@ -152,6 +147,11 @@ def infer_schema(
     return Inference(schema, columns, guessed, _unsure(schema, [profiles[name] for name in guessed], sample))
 
 
+def _profile(name: str, sample: Sample, table: Table) -> Profile:
+    declared = table.declared(name) if name in table.columns else None
+    return Profile(name, sample.columns[name], sample.whole, declared)
+
+
 def _unsure(schema: Schema, guessed: Sequence[Profile], sample: Sample) -> dict[str, int]:
     return {
         column.name: column.distinct
@@ -168,23 +168,6 @@ def _showing_lists(column: Profile, tables: Sequence[Table], skip_bad_rows: bool
     alone = Schema(features=[MultiValued(column.name, separator="\x1f")], optional=[column.name])
     rows = read(tables, alone, skip_bad_rows=skip_bad_rows)
     return next(iter(profiles_of(rows, [column.name])), column)
-
-
-def with_lists_as_written(schema: Schema, source: Any, names: Sequence[str], skip_bad_rows: bool) -> Schema:
-    """The schema, where these multi-valued features have the separators that the data shows."""
-    if not names:
-        return schema
-    tables = [table for table in open_tables(source, schema, names, schema.encoding) if table.columns]
-    columns = list(every_column(tables))
-    spelt = match_names(names, columns)
-    if not spelt:  # Reading will say that they are absent.
-        return schema
-    sample = draw_sample(tables, set(columns) - set(spelt.values()), skip_bad_rows)
-    features = {feature.name: feature for feature in schema.features}
-    for name, column in spelt.items():
-        profile = Profile(name, sample.columns[column], sample.whole)
-        features[name] = as_multi_valued(_showing_lists(profile, tables, skip_bad_rows))
-    return dataclasses.replace(schema, features=list(features.values()))
 
 
 def describe(schema: Schema) -> list[Column]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import shlex
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -14,8 +16,8 @@ from tfctr.data.reservoir import Reservoir
 from tfctr.data.table import plain
 from tfctr.errors import InputError
 from tfctr.metrics import auc
-from tfctr.preprocessing.rechecking import naming_option
-from tfctr.schema import Feature, Schema, SparseRow, Timestamp, Tokens, Vector
+from tfctr.preprocessing.rechecking import KIND_OPTIONS
+from tfctr.schema import Feature, Schema, SparseRow, Tokens, Vector
 
 _SAMPLE_ROWS, _MOST_NEGATIVES = 10_000, 200_000
 _LEAST_ROWS = 10
@@ -61,23 +63,26 @@ def stop_or_warn(leaks: Sequence[Sequence], schema: Schema, guessed: Collection[
     found = [Leak(*leak) for leak in leaks]
     if stops := [leak for leak in found if leak.certain and leak.column in guessed]:
         names, them = ",".join(leak.column for leak in stops), "them" if stops[1:] else "it"
-        keep = "; ".join(_how_to_keep(schema[leak.column]) for leak in stops)
+        keep = _how_to_keep([schema[leak.column] for leak in stops])
         raise InputError(
             "\n".join(leak.finding for leak in stops)
             + "\nA column that is known only after the event gives the label away. No request has it."
-            + f"\nTo drop {them}, pass --ignore {names}. To keep {them}, pass {keep}."
+            + f"\nTo drop {them}, pass --ignore {shlex.quote(names)}. To keep {them}, pass {keep}."
         )
     return [
         f"{leak.finding} If it is known only after the event, pass --ignore {leak.column}." for leak in found
     ]
 
 
-def _how_to_keep(feature: Feature) -> str:
-    schema = "the file that `tfctr inspect DATA --output schema.toml` writes as --schema"
-    return (
-        naming_option(feature)
-        or f"--categorical {feature.name} or " * isinstance(feature, Timestamp) + schema
-    )
+def _how_to_keep(features: Sequence[Feature]) -> str:
+    by_option = defaultdict(list)
+    for feature in features:
+        by_option[KIND_OPTIONS.get(type(feature), "--categorical")].append(feature.name)
+    options = " ".join(f"{option} {shlex.quote(','.join(names))}" for option, names in by_option.items())
+    if all(type(feature) in KIND_OPTIONS for feature in features):
+        return options
+    # No option names a timestamp or a vector.
+    return f"the file from `tfctr inspect DATA --output schema.toml` as --schema, or {options}"
 
 
 def _sample(batches: Iterable[pa.RecordBatch]) -> tuple[pa.Table, np.ndarray] | None:

@@ -18,6 +18,11 @@ from tfctr.schema import Categorical, Feature, MultiValued, Numeric
 
 _VALUES = 10_000
 FEW_VALUES = 100  # A sample with fewer rows that have a value says little.
+KIND_OPTIONS: dict[type, str] = {
+    Categorical: "--categorical",
+    Numeric: "--numeric",
+    MultiValued: "--multi-valued",
+}
 
 
 def profiles_of(batches: Iterable[pa.RecordBatch], names: Sequence[str]) -> list[Profile]:
@@ -48,13 +53,7 @@ def check_guesses(batches: Iterable[pa.RecordBatch], unsure: Mapping[str, int]) 
         raise InputError("\n".join(faults))
 
 
-def naming_option(feature: Feature) -> str | None:
-    """The option that gives a column this kind, if there is one."""
-    options = {Categorical: "--categorical", Numeric: "--numeric", MultiValued: "--multi-valued"}
-    return f"{options[type(feature)]} {feature.name}" if type(feature) in options else None
-
-
 def _how_to_choose(feature: Feature) -> str:
-    if option := naming_option(feature):
-        return f"Pass {option}"
+    if option := KIND_OPTIONS.get(type(feature)):
+        return f"Pass {option} {feature.name}"
     return f"Make it a {feature.kind} in a schema file (`tfctr inspect DATA --output schema.toml`)"
