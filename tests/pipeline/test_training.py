@@ -211,7 +211,7 @@ def test_a_training_only_column_is_learnt_from_and_fixed_when_serving(train):
 
 def test_a_column_that_gives_the_label_away_is_named(train):
     rows = log(2000)
-    result = train(rows.assign(landed=np.where(rows.click, "page", "none")))
+    result = train(rows.assign(landed=np.where(rows.click, "page", "none")), categorical="landed")
     assert [warning for warning in result.warnings if "landed" in warning]
 
 
