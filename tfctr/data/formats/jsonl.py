@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from tfctr.data.formats.lines import Block, TextFile, read_blocks
+from tfctr.data.formats.lines import Block, TextFile, line_ends, read_blocks
 from tfctr.data.formats.memory import to_arrow
 from tfctr.data.formats.text import TextTable
 from tfctr.data.names import match_names
@@ -82,7 +83,8 @@ def _parse_regular(block: Block, schema: pa.Schema, other_keys: str) -> pa.Table
         table.validate(full=True)
     except pa.ArrowException:
         return None
-    one_a_line = len(table) == block.data.count(b"\n") == block.data.count(b"}\n")
+    last_bytes = np.frombuffer(block.data, np.uint8)[line_ends(block.data) - 1]
+    one_a_line = len(table) == len(last_bytes) and (last_bytes == ord("}")).all()
     return table if one_a_line and not _has_objects(schema) else None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.data.formats.lines import Block, TextFile
+from tfctr.data.formats.lines import Block, TextFile, line_ends
 from tfctr.data.formats.text import TextTable
 from tfctr.data.names import shorten
 from tfctr.data.table import RawRows
@@ -68,7 +68,7 @@ class LibsvmTable(TextTable):
     def _parse(self, block: Block, columns: Sequence[str]) -> RawRows:
         if not block.data.isascii():
             block.text()  # Refuses what is not UTF-8.
-        ends = np.flatnonzero(np.frombuffer(block.data, np.uint8) == ord("\n"))
+        ends = line_ends(block.data)
         offsets = np.concatenate([[0], ends + 1]).astype(np.int32)
         lines = pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(block.data))
         if b"#" in block.data:
