@@ -12,6 +12,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 import tfctr
 from tests.logs import QUICK, log, saved
 from tfctr.data.synthetic import write_criteo
+from tfctr.pipeline import trainer
+from tfctr.pipeline.training.calibration import Calibrator
 
 FAST = ["--model", "fm", "--embedding-dim", "16", "--no-search"]
 
@@ -95,7 +97,7 @@ def test_an_inspected_schema_can_be_edited_and_passed_back_and_the_gate_exits_wi
     assert status == 3 and '"site" is gone' in err
 
 
-def test_tune_resumes_and_writes_settings_that_train_takes(tfctr_command, tmp_path):
+def test_tune_resumes_and_writes_settings_that_train_takes(monkeypatch, tfctr_command, tmp_path):
     data, config = saved(log(2000), tmp_path / "log.csv"), tmp_path / "best.toml"
     tune = [
         "tune",
@@ -116,8 +118,10 @@ def test_tune_resumes_and_writes_settings_that_train_takes(tfctr_command, tmp_pa
     assert second[0]["loss"] <= before["loss"] <= before["default_loss"] == second[0]["default_loss"]
     assert tfctr_command(*tune, "--budget", "0.001s").out.split()[:2] == ["model", "trials"]
 
+    monkeypatch.setattr(Calibrator, "calibration", lambda *_: [1.0, 0.0])  # A trial has none.
+    monkeypatch.setattr(trainer, "fill_untrained_rows", lambda *_: None)
     result = tfctr.train(data, config=config, output=tmp_path / "model")
-    assert result.scores["validation"]["log_loss"] == pytest.approx(second[0]["loss"], abs=5e-4)  # calibrated
+    assert result.scores["validation"]["log_loss"] == pytest.approx(second[0]["loss"], abs=1e-5)
 
 
 def test_tune_refuses_a_model_that_train_has_no_memory_for(tfctr_command, tmp_path, monkeypatch):

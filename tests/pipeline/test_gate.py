@@ -24,8 +24,8 @@ BROKEN = {
     "rate is 12.*predicts 2": without_clicks(0.6),
     "rate is 0.000%": without_clicks(1),
     "rate is 6": lambda rows: pd.concat([rows[rows.click == 1], rows[rows.click == 0][:1000]]),
-    '"price" has another scale: .* 9[0-9] times': lambda rows: rows.assign(price=rows.price * 95),
-    '"price" has another scale: .* 0.1 times': lambda rows: rows.assign(price=rows.price / 10),
+    '"price" has another scale: .* 7[0-9] times': lambda rows: rows.assign(price=rows.price * 95),
+    '"price" has another scale: .* 0.07[0-9] times': lambda rows: rows.assign(price=rows.price / 10),
     '"price" has gone empty': lambda rows: rows.assign(price=np.nan),
     '"site" is missing in 80%': lambda rows: rows.assign(site=rows.site.where(rows.index % 5 == 0)),
     '"price" has the same value': lambda rows: rows.assign(price=0),
@@ -134,3 +134,87 @@ def test_a_stray_time_moves_neither_the_label_delay_nor_what_is_forgotten(train,
     assert read_metadata(first.version)["training"]["rows"] == pytest.approx(900 * 21 / 28, abs=2)
     second = train(dated(log(900, 1, sites=5), 28, 10), forget_after="30d", force=True, **options)
     assert len(tfctr.load(second.version).encoder.vocabulary("site")) == 20
+
+
+def timed(rows, day, hours=24):
+    return rows.assign(
+        when=1_700_006_400 + 86_400 * day + np.linspace(0, 3600 * hours - 1, len(rows)).astype(int)
+    )
+
+
+def test_a_tiny_day_does_not_become_the_baseline(train, tmp_path):
+    warm = {"warm_start": tmp_path / "model", "epochs": 8}
+    train(log(5000), **warm)
+    train(log(45, 1).assign(price=lambda rows: rows.price * 100), **warm)
+    assert not train(log(45, 2).assign(click=0)[:3], **warm).is_new
+    with pytest.raises(tfctr.GateError, match="no longer follow"):
+        train(shuffled(log(5000, 3)), **warm)
+    assert train(log(5000, 4), **warm).verdict.startswith("passed")
+
+
+def test_revenue_that_lost_most_purchases_is_refused(train):
+    def revenue(seed):
+        rows = log(10_000, seed, base=-3.0)
+        return rows.assign(click=rows.click * np.random.default_rng(seed).lognormal(3, 0.5, len(rows)))
+
+    train(revenue(0), task="regression", epochs=3)
+    with pytest.raises(tfctr.GateError, match="label's mean is"):
+        train(without_clicks(0.6)(revenue(1)))
+
+
+def test_files_by_segment_and_a_column_with_one_value_a_day_are_not_broken(train, tmp_path):
+    def arrive(day):
+        for seed, (segment, base) in enumerate({"banner": -3.5, "feed": -1.5, "search": 1.0}.items()):
+            random = np.random.default_rng([day, seed])
+            ad = random.integers(0, 20, 600)
+            clicked = random.random(600) < 1 / (1 + np.exp(-base - ad / 60))
+            rows = pd.DataFrame(
+                {"click": clicked.astype(int), "segment": segment, "ad": ad, "num_days": day + 1}
+            )
+            saved(rows, tmp_path / "log" / f"{day:02}-{segment}.csv")
+
+    for day in range(15):
+        arrive(day)
+        if day >= 12:
+            assert train(tmp_path / "log", warm_start=tmp_path / "model", epochs=3).is_new
+
+
+@pytest.mark.parametrize("has_time", [True, False], ids=["one file", "a file a day"])
+def test_after_skipped_days_only_the_broken_one_is_set_aside(train, tmp_path, has_time):
+    def daily(days):
+        for name, rows in ({"all": pd.concat(days)} if has_time else dict(enumerate(days))).items():
+            saved(rows, tmp_path / "log" / f"{name}.csv")
+        options = {"ignore": "when", "time": "when" if has_time else None, "epochs": 5}
+        return train(tmp_path / "log", warm_start=tmp_path / "model", **options)
+
+    days = [timed(log(3000, day), day) for day in range(4)]
+    days[2]["price"] *= 100
+    daily(days[:1])
+    with pytest.raises(tfctr.GateError, match="another scale"):
+        daily(days)
+    assert read_metadata(daily(days).version)["training"]["rows"] == pytest.approx(3 * 2940, rel=0.01)
+
+
+def test_a_bad_file_that_the_label_delay_cuts_in_two_does_not_freeze_the_job(train, tmp_path):
+    outcomes = []
+    for day in range(6):
+        rows = timed(log(4000, day), day)
+        saved(without_clicks(0.9)(rows) if day == 2 else rows, tmp_path / "log" / f"{day}.csv")
+        options = {"time": "when", "ignore": "when", "label_delay": "12h", "epochs": 5}
+        try:
+            outcomes.append(train(tmp_path / "log", warm_start=tmp_path / "model", **options).is_new)
+        except tfctr.GateError:
+            outcomes.append(False)
+    assert outcomes == [True, True, False, False, True, True]
+
+
+def test_a_test_file_that_was_trained_on_in_another_format_does_not_judge(train, tmp_path):
+    (rows := log(1500)).to_parquet(tmp_path / "test.parquet")
+    result = train(saved(rows, tmp_path / "log.csv"), test=tmp_path / "test.parquet", epochs=1)
+    assert "the gate ignores it" in " ".join(result.warnings)
+
+
+def test_a_validation_file_does_not_set_the_served_rate(train):
+    rows = log(5000)
+    result = train(rows, validation=log(5000, 1, base=-2.0), epochs=5)
+    assert tfctr.load(result.version).predict(rows).mean() == pytest.approx(rows.click.mean(), rel=0.02)

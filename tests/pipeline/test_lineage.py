@@ -5,6 +5,7 @@ import logging
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tfctr
@@ -44,7 +45,8 @@ def test_a_retrain_inherits_the_sampling_rate_until_it_is_overridden(train, capl
     with caplog.at_level(logging.INFO, "tfctr"):
         second = train(sampled(1))
     assert "--epochs 5 --negative-rate 0.1" in caplog.text
-    third = train(log(40_000, 2, base=-3.0), negative_rate=1, epochs=20)
+    third = train(log(40_000, 2, base=-3.0), negative_rate=1, force=True)
+    assert "looks broken" not in third.verdict
     for result in (second, third):
         assert tfctr.load(result.version).predict(fresh).mean() == pytest.approx(chances.mean(), rel=0.06)
     assert "negative_rate" not in read_lineage(third.version.parent).served.options
@@ -236,3 +238,32 @@ def test_someone_elses_lineage_file_is_left_alone(train, tmp_path):
     with pytest.raises(tfctr.InputError, match=r"lineage\.json is damaged, or tfctr did not write it"):
         train(log(300))
     assert file.read_text() == "[1]"
+
+
+def test_a_refused_day_stays_out_of_a_file_of_the_last_days(train, tmp_path):
+    days = [log(3000, day).assign(user=np.arange(3000) % 997) for day in range(5)]
+    days[2] = shuffled(days[2])
+
+    def daily(last):
+        file = saved(pd.concat(days[max(last - 2, 0) : last + 1]), tmp_path / "recent.csv")
+        return train(file, warm_start=tmp_path / "model", categorical="user", epochs=5)
+
+    daily(1)
+    with pytest.raises(tfctr.GateError, match="no longer follow"):
+        daily(2)
+    daily(3)
+    assert read_metadata(daily(4).version)["training"]["rows"] == pytest.approx(4 * 2940, rel=0.01)
+
+
+def test_a_rollback_passes_over_a_rerun_of_the_same_model(arrive, train, tmp_path):
+    for day in (1, 2, 2):
+        arrive(day, rows=300)
+        train(tmp_path / "logs", epochs=1)
+    restored = versions.rollback(tmp_path / "model")
+    assert read_metadata(restored)["export_id"] == read_metadata(tmp_path / "model" / "1")["export_id"]
+
+
+def test_options_that_change_with_no_new_rows_are_said_to_be_lost(arrive, train, tmp_path):
+    train(arrive(1, rows=300), negative_rate=0.5, epochs=1)
+    result = train(arrive(1, rows=300), warm_start=tmp_path / "model", unset="negative_rate")
+    assert not result.is_new and "were not recorded" in " ".join(result.warnings)

@@ -72,7 +72,20 @@ def test_counts_give_what_their_rows_give(train, tmp_path, times, monkeypatch):
     rows, fresh = (log(40_000, seed).drop(columns="price") for seed in (0, 1))
     counted = rows.value_counts().reset_index().assign(count=lambda table: table["count"] * times)
     expected = fresh_loss(train(rows, output=tmp_path / "rows", epochs=8), fresh)
-    assert fresh_loss(train(counted, weight="count", epochs=8), fresh) == pytest.approx(expected, abs=0.003)
+    result = train(counted, weight="count", epochs=8)
+    assert fresh_loss(result, fresh) == pytest.approx(expected, abs=0.003)
+    assert tfctr.load(result.version).predict(fresh).mean() == pytest.approx(rows.click.mean(), rel=0.02)
+
+
+def test_each_days_counts_are_new_although_their_rows_are_the_same(train, tmp_path):
+    for day in (1, 2, 3):
+        counted = log(4000, day, sites=2).value_counts(["site", "ad", "click"]).reset_index()
+        saved(counted, tmp_path / "log" / f"date=2026-01-0{day}" / "part.csv")
+        if day > 1:
+            options = {"weight": "count", "label_delay": "1d", "warm_start": tmp_path / "model", "epochs": 3}
+            assert rows_trained(train(tmp_path / "log", **options)) == pytest.approx(
+                3920 * (day - 1), rel=0.01
+            )
 
 
 def test_weights_that_are_not_counts_stay_on_their_row(train):

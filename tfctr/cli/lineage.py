@@ -13,7 +13,7 @@ from tfctr.serving import deployment
 from tfctr.serving.folders import list_versions
 from tfctr.serving.lineage import Entry, Lineage, changing_lineage, read_lineage
 from tfctr.settings import as_flags
-from tfctr.terminal import SAMPLED, measure_name
+from tfctr.terminal import SAMPLED, logger, measure_name
 
 _MAIN_MEASURES = ("auc", "log_loss", "rmse", "ndcg@10")
 _HEADERS = "version", "published (UTC)", "model", "tables", "new data", "scores", "gate", "notes", "labels"
@@ -59,7 +59,12 @@ def readmit_files(folder: Path, names: Sequence[str]) -> None:
             if not found:
                 aside = names_of([part.name for part in parts]) or "none"
                 raise InputError(f"{name} is not set aside. The files that are: {aside}.")
-            lineage.readmit({part.digest for part in found})
+            lineage.readmit(found)
+            for start, stop in (part.new for part in found if part.new):
+                logger.warning(
+                    f"Only rows {start + 1:,} to {stop:,} of {name} were set aside. A warm start that has "
+                    "since trained on the rest of that file needs them as a file of their own."
+                )
 
 
 def _described(entry: Entry, lineage: Lineage) -> list[str]:

@@ -33,7 +33,7 @@ def run_components(job: Job) -> Result:
             check_whole(model.version)
         if job.start:
             check_extensible(job.start.schema, job.schema)
-            job = dataclasses.replace(job, settings=warm_start.inherit(job.settings, job.start))
+            job = dataclasses.replace(job, settings=warm_start.with_shape_of(job.settings, job.start))
         source = job.sources["data"]
         names = dict(zip(source.digests, map(part_name, source.rows.files), strict=True))
         job = dataclasses.replace(job, set_aside=set_aside.left_out(job.lineage, names, job.settings.force))
@@ -115,9 +115,11 @@ def _unchanged(job: Job, error: NothingNewError) -> Result:
         *job.warnings,
         *set_aside.describe_left_out(job.set_aside, error.set_aside, job.settings.output or ""),
     ]
+    model = job.start or job.published
+    if model and not job.has_options(options_of(model.metadata)):
+        warnings.append("The options that this run changes were not recorded. Give them again with new rows.")
     for warning in warnings:
         logger.warning(warning)
-    model = job.start or job.published
     verdict = f"{error}, so nothing is published. {model.describe_age() if model else ''}"
     logger.info(verdict)
     return Result(
@@ -136,6 +138,8 @@ def _require_two_labels(job: Job, examples: Examples, check: DataCheck) -> None:
         return
     if check.faults and not job.settings.force:
         raise refusal(job, list(map(describe_fault, check.faults)), check.faults)
+    if job.start and not check.faults:  # A few rows with no click. The next run trains on them with its own.
+        raise NothingNewError("The new rows all have one label", job.files_set_aside)
     weighed = " with a weight above 0" if job.schema.weight else ""
     raise InputError(
         f'{job.sources["data"].rows.name}, column "{job.schema.label}": every training row{weighed} has the '

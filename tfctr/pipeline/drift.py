@@ -23,15 +23,23 @@ _MANY_VALUES = 31  # A column with fewer, such as a weekday, may have one value 
 _KEPT = ("missing", "deciles", "distinct", "whole_numbers", "unseen")
 
 
-def describe_columns(statistics: Statistics, schema: Schema, published: Published) -> dict[str, Column]:
-    """Each feature's statistics, with the share of its values that the published model has no row for."""
-    names = [feature.name for feature in schema.features]
-    renumbered = np.array([names.index(f.name) if f.name in names else -1 for f in published.schema.features])
-    known = published.predictor.encoder.entries.select(["vocabulary", "value"])
-    known = known.set_column(0, "vocabulary", pa.array(renumbered[known["vocabulary"].to_numpy()]))
-    fitted = {**statistics.summary["features"], **published.predictor.encoder.fitted}
+def describe_columns(
+    statistics: Statistics, schema: Schema, published: Published | None = None
+) -> dict[str, Column]:
+    """Each feature's statistics, with the share of its values that a published model has no row for."""
+    features = statistics.summary["features"]
+    if published:
+        names, encoder = [feature.name for feature in schema.features], published.predictor.encoder
+        renumbered = np.array([names.index(feature.name) for feature in published.schema.features])
+        known = pa.table(
+            {
+                "vocabulary": renumbered[encoder.entries["vocabulary"].to_numpy()],
+                "value": encoder.entries["value"],
+            }
+        )
+        features = with_coverage(statistics, schema, known, {**features, **encoder.fitted})["features"]
     columns: dict[str, Column] = {}
-    for name, found in with_coverage(statistics, schema, known, fitted)["features"].items():
+    for name, found in features.items():
         found = {**found, "unseen": 1 - found["coverage"]} if "coverage" in found else found
         columns[name] = {key: found[key] for key in _KEPT if key in found}
     return columns
@@ -50,8 +58,8 @@ def column_findings(
             continue
         new = columns[feature.name]
         findings = [_change(feature, old, new, rows) for old in (whole, newest) if old]
-        if finding := min(findings, key=lambda found: (found is not None, bool(found and found.signs))):
-            yield finding
+        if len(changes := [finding for finding in findings if finding]) == len(findings):
+            yield min(changes, key=lambda finding: bool(finding.signs))  # the milder
         if "unseen" in new and feature.name != schema.group:  # Every day has requests of its own.
             usual = max(_expected_unseen(feature, published), (newest or {}).get("unseen", 0))
             if new["unseen"] > usual + _SURGE:
@@ -83,7 +91,8 @@ def _change(feature: Feature, old: Column, new: Column, rows: int) -> Finding | 
     before, now = (np.array(column["deciles"][1:-1]) for column in (old, new))
     ratios = np.abs(now[before * now != 0] / before[before * now != 0])
     if len(ratios) and abs(scale := math.log(np.median(ratios))) > math.log(_RESCALED):
-        text = f'"{name}" has another scale: its values are {math.exp(scale):.2g} times what they were.'
+        times = np.format_float_positional(math.exp(scale), 2, fractional=False, trim="-")
+        text = f'"{name}" has another scale: its values are {times} times what they were.'
         return Finding(text, {f"{name} is rescaled": scale})
     if isinstance(feature, Numeric) and not (
         before[0] <= now[4] <= before[-1] and now[0] <= before[4] <= now[-1]

@@ -53,7 +53,7 @@ class Evaluation:
 def evaluator(
     job: Job, examples: Examples, check: DataCheck, data: Transformed, trained: Trained
 ) -> Evaluation:
-    published, test_is_unseen = job.published, _test_is_unseen(job)
+    published, test_is_unseen = job.published, _test_is_unseen(job, examples)
     task, predict = data.encoder.schema.task, Scorer(trained.model, data.encoder)
     has_test = examples.rows["test"] > 0
     gate_rows = "test" if has_test and test_is_unseen else HELD_OUT if _has_held_out(examples, task) else None
@@ -73,8 +73,7 @@ def evaluator(
             gate.Skill.of(task, most),
             Signal.of(task, most)._replace(on_new_rows=False),
         )
-    if check.signal and check.signal.is_real:
-        result.signal = check.signal
+    result.signal = _next_signal(result.signal, check, published or job.start)
     result.refusals += map(describe_fault, check.faults)
     if published is None:
         _judge_first(result)
@@ -93,6 +92,15 @@ def evaluator(
     return result
 
 
+def _next_signal(validated: Signal | None, check: DataCheck, previous: Published | None) -> Signal | None:
+    """What the next run's data is expected to show. A day of a few rows must not replace a good measure."""
+    usual = previous.signal if previous and check.checked and not check.faults else None
+    if check.signal and check.signal.is_real:
+        is_rough = usual and usual.is_real and check.signal.error > 2 * usual.error
+        return usual if is_rough else check.signal
+    return usual if usual and usual.is_real else validated
+
+
 def _judge_first(result: Evaluation) -> None:
     if (skill := result.skill) is None:
         result.doubts.append("There are too few rows to keep any back, so the model is unmeasured.")
@@ -107,12 +115,12 @@ def _judge_first(result: Evaluation) -> None:
 
 
 def _judge_data(result: Evaluation, check: DataCheck, published: Published) -> None:
-    if check.checked and check.unsure:
+    if check.signal and (not published.signal or published.signal.can_be_missed(check.signal)):
         result.doubts.append(
             f"The gate cannot tell whether the labels of the {check.rows:,} new rows are sound: the rows are "
             f"too few for how well version {published.version.name} predicts."
         )
-    elif check.checked:
+    elif check.signal:
         result.findings.append(
             f"The {check.rows:,} new rows are as version {published.version.name} expects."
         )
@@ -125,14 +133,16 @@ def _has_held_out(examples: Examples, task: str) -> bool:
     return examples.rows[HELD_OUT] > 0
 
 
-def _test_is_unseen(job: Job) -> bool:
+def _test_is_unseen(job: Job, examples: Examples) -> bool:
     if (test := job.sources.get("test")) is None:
         return True
     others = [source for name, source in job.sources.items() if name != "test"]
     trained = {part.digest for model in job.earlier_models for part in model.parts}
     trained.update(*(source.digests for source in others))
     same_object = any(test.rows.source is other.rows.source for other in others)  # in memory, so no digest
-    return trained.isdisjoint(test.digests) and not same_object
+    parts = [*examples.parts, *(part for model in job.earlier_models for part in model.parts)]
+    same_rows = any([part.rows, part.fingerprint] == examples.about["test_part"] for part in parts)
+    return trained.isdisjoint(test.digests) and not same_object and not same_rows
 
 
 def _compare(

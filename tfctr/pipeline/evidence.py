@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfctr.chunks import Chunk
-from tfctr.pipeline.training.calibration import logit
+from tfctr.pipeline.training.calibration import logit, shift_for_rate, sigmoid
 
 _SIGNIFICANT = 3  # standard errors
 _RATE_BROKEN, _RATE_NOTABLE = 1.5, 1.2  # times more or fewer clicks than predicted
@@ -17,6 +17,7 @@ _MEAN_BROKEN, _MEAN_NOTABLE = 0.5, 0.2  # of a regression's labels, in their sta
 # The share of its usual correlation that a model must keep. Validation rows are from the same day as the
 # training rows, and so promise more than the next day gives.
 _KEPT_OF_NEW_ROWS, _KEPT_OF_VALIDATION = 0.6, 0.35
+_KEPT_OF_PREDICTED = 0.7  # of the correlation that its own predictions imply
 _PROFILED_IDS = 200
 
 
@@ -52,10 +53,14 @@ class Signal(NamedTuple):
         return self.value < (_SIGNIFICANT + 1) * math.hypot(self.error, found.error)
 
 
-def lost_signal(found: Signal, usual: Signal) -> str | None:
-    kept = _KEPT_OF_NEW_ROWS if usual.on_new_rows else _KEPT_OF_VALIDATION
+def lost_signal(task: str, scored: Chunk, usual: Signal, counts: bool) -> str | None:
+    found, kept = (
+        Signal.of(task, scored, counts),
+        _KEPT_OF_NEW_ROWS if usual.on_new_rows else _KEPT_OF_VALIDATION,
+    )
     noise = _SIGNIFICANT * math.hypot(found.error, usual.error)
-    if found.value < min(kept * usual.value, usual.value - noise) and usual.value > 0:
+    is_low = found.value < min(kept * usual.value, usual.value - noise) and usual.value > 0
+    if is_low and not _is_as_predicted(task, scored, found):
         return (
             f"The labels no longer follow the features: the published model's scores have a correlation of "
             f"{found.value:.2f} with them, where {usual.value:.2f} is usual."
@@ -63,38 +68,62 @@ def lost_signal(found: Signal, usual: Signal) -> str | None:
     return None
 
 
+def _is_as_predicted(task: str, scored: Chunk, found: Signal) -> bool:
+    """Rows that are all alike, such as one segment's, have a low correlation, and the model expects that."""
+    if task == "ranking":
+        return False
+    weights, predictions = _weights(scored, False)[0], scored["predictions"].astype(np.float64)
+    if task == "binary":
+        scores, rate = logit(predictions), np.average(scored["labels"], weights=weights)
+        predictions = sigmoid(scores + shift_for_rate(scores, weights, rate))
+    spread, labels_spread = (
+        np.sqrt(np.cov(x, aweights=weights, ddof=0)) for x in (predictions, scored["labels"])
+    )
+    expected = Signal.of(task, {**scored, "labels": predictions}).value * spread / (labels_spread or 1)
+    return bool(found.value > min(_KEPT_OF_PREDICTED * expected, expected - _SIGNIFICANT * found.error))
+
+
 def moved_level(task: str, scored: Chunk, statistics: Mapping[str, Any], counts: bool) -> Finding | None:
     """Whether the mean label differs from the mean prediction by more than ordinary movement."""
     weights, squares = _weights(scored, counts)
     actual, predicted = (float(np.average(scored[key], weights=weights)) for key in ("labels", "predictions"))
     if task == "binary":
-        rare = min(predicted, 1 - predicted) + 1e-12
-        noise = (
-            math.sqrt(squares @ (scored["predictions"] * (1 - scored["predictions"]))) / weights.sum() / rare
-        )
-        ratio = (actual if predicted < 0.5 else 1 - actual) / rare
-        change, broken, notable = math.log(max(ratio, 1e-3)), math.log(_RATE_BROKEN), math.log(_RATE_NOTABLE)
-        beyond_noise = abs(ratio - 1) - _SIGNIFICANT * noise
+        variance = squares @ (scored["predictions"] * (1 - scored["predictions"]))
         text = f"The label's rate is {actual:.3%}, where the published model predicts {predicted:.3%}."
-    elif task == "regression" and (deviation := statistics.get("label_deviation")):
-        shift, broken, notable = (actual - predicted) / deviation, _MEAN_BROKEN, _MEAN_NOTABLE
-        change = math.copysign(abs(shift) if abs(shift) < 1 else 1 + math.log(abs(shift)), shift)
-        beyond_noise = abs(shift) - _SIGNIFICANT * math.sqrt(squares.sum()) / weights.sum()
-        text = f"The label's mean is {actual:.4g}, where the published model predicts {predicted:.4g}."
-    else:
+        rarer = (actual, predicted) if predicted < 0.5 else (1 - actual, 1 - predicted)
+        return _moved_ratio(text, *rarer, math.sqrt(variance) / weights.sum())
+    if task != "regression" or not (deviation := statistics.get("label_deviation")):
         return None
+    text = f"The label's mean is {actual:.4g}, where the published model predicts {predicted:.4g}."
+    share = math.sqrt(squares.sum()) / weights.sum()  # of a deviation, which is the mean's standard error
+    # An amount that is mostly 0, such as revenue, can halve and move by a fraction of its deviation.
+    if scored["labels"].min() >= 0 and 0 < predicted < deviation:
+        return _moved_ratio(text, actual, predicted, share * max(deviation, float(scored["labels"].std())))
+    shift = (actual - predicted) / deviation
+    change = math.copysign(abs(shift) if abs(shift) < 1 else 1 + math.log(abs(shift)), shift)
+    return _moved(text, change, abs(shift) - _SIGNIFICANT * share, _MEAN_BROKEN, _MEAN_NOTABLE)
+
+
+def _moved_ratio(text: str, actual: float, predicted: float, error: float) -> Finding | None:
+    ratio, limits = actual / (predicted + 1e-12), (math.log(_RATE_BROKEN), math.log(_RATE_NOTABLE))
+    beyond_noise = abs(ratio - 1) - _SIGNIFICANT * error / (predicted + 1e-12)
+    return _moved(text, math.log(max(ratio, 1e-3)), beyond_noise, *limits)
+
+
+def _moved(text: str, change: float, beyond_noise: float, broken: float, notable: float) -> Finding | None:
     if abs(change) > broken and beyond_noise > notable / 2:
         return Finding(text, {"level": change})
     return Finding(text, {}) if abs(change) > notable and beyond_noise > 0 else None
 
 
-def profile(rows: np.ndarray, scored: Chunk, counts: bool) -> dict[str, float]:
+def profile(scored: Chunk, counts: bool) -> dict[str, float]:
     """For the most frequent table rows, how far their labels are above the mean, as z-scores.
 
     Two days on which the world has changed alike have similar ones. Two with shuffled labels do not.
     """
     weights, squares = _weights(scored, counts)
     deviations = scored["labels"] - np.average(scored["labels"], weights=weights)
+    rows = scored["rows"]
     present = rows >= 0
     distinct, places = np.unique(rows[present], return_inverse=True)
 

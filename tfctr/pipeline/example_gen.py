@@ -33,7 +33,6 @@ from tfctr.pipeline.row_keys import (
     RowKeys,
     keys_of,
     read_batches,
-    row_hashes,
 )
 from tfctr.pipeline.selection import select_rows, unfinished_parts
 from tfctr.pipeline.sources import part_name
@@ -60,12 +59,16 @@ class Examples:
         """Those of the rows of `split_batches`."""
         return RowKeys((self.artifact.path / self._split_name).with_name(KEYS_FILE))
 
-    def split_batches(self) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
-        return with_splits(self.batches(self._split_name), self.keys)
+    def split_batches(self, mapped: bool = False) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+        return with_splits(self.batches(self._split_name, mapped), self.keys)
 
-    def batches(self, name: str) -> Iterator[pa.RecordBatch]:
-        """The rows of "data" as they were logged, or of the "validation" or "test" file."""
-        return read_batches(self.artifact.path / f"{name}.arrow")
+    def batches(self, name: str, mapped: bool = False) -> Iterator[pa.RecordBatch]:
+        """The rows of "data" as they were logged, or of the "validation" or "test" file.
+
+        `mapped` batches are read only where they are touched.
+        """
+        path = self.artifact.path / f"{name}.arrow"
+        return iter(pa.ipc.open_stream(pa.memory_map(str(path)))) if mapped else read_batches(path)
 
     def has_file(self, name: str) -> bool:
         return (self.artifact.path / f"{name}.arrow").exists()
@@ -147,6 +150,7 @@ def _build(folder: Path, job: Job, splitter: Splitter) -> dict[str, Any]:
         "unfinished": unfinished_parts(logged, parts, trained_until, job),
         "trained_until": float(trained_until),
         "set_aside": [part.digest for part in selected.set_aside],
+        "test_part": _test_part(folder, job),
         "counts": bool(counts),
         "has_copies": bool(counts or (repeated and repeated.are_copies)),
         "latest_time": selected.latest,
@@ -167,12 +171,26 @@ def _read_log(folder: Path, job: Job) -> tuple[RowKeys, list[Part]]:
             first, fingerprint = rows, 0
             for _, batch in batches:
                 write(batch, keys := keys_of(batch, job.schema, rows, len(parts)))
-                hashes = row_hashes(keys["identity"].to_numpy(), keys["label"].to_numpy())
-                rows, fingerprint = rows + len(batch), (fingerprint + int(hashes.sum())) % 2**64
+                rows, fingerprint = rows + len(batch), (fingerprint + _sum_of(keys)) % 2**64
                 advance(len(batch))
             name, digest = (part_name(table.path), digests[table.path]) if table.path else (table.name, "")
             parts.append(Part(name, digest or f"{fingerprint:016x}", rows - first, fingerprint))
     return RowKeys(folder / KEYS_FILE), parts
+
+
+def _sum_of(keys: pa.RecordBatch) -> int:
+    return int(keys["content"].to_numpy().sum())
+
+
+def _test_part(folder: Path, job: Job) -> list[int] | None:
+    """The test rows' number and fingerprint, which show if they were trained on in another format."""
+    if "test" not in job.sources:
+        return None
+    sums = [
+        (len(batch), _sum_of(keys_of(batch, job.schema, 0, 0)))
+        for batch in read_batches(folder / "test.arrow")
+    ]
+    return [sum(column) % 2**64 for column in zip(*sums, strict=True)]
 
 
 def _spread_counts(folder: Path, logged: RowKeys, events: float) -> RowKeys:
@@ -188,7 +206,8 @@ def _spread_counts(folder: Path, logged: RowKeys, events: float) -> RowKeys:
             weights = batch[WEIGHT].to_numpy()
             pieces = np.ceil(weights / events).astype(np.int64) * (splits == TRAIN)
             every = np.repeat(np.arange(len(batch)), pieces)
-            for rows in np.split(every, range(BATCH_ROWS, len(every), BATCH_ROWS)):
+            for start in range(0, len(every), BATCH_ROWS):
+                rows = every[start : start + BATCH_ROWS]
                 shares, numbers = (
                     (weights[rows] / pieces[rows]).astype(np.float32),
                     done + np.arange(len(rows)),

@@ -25,7 +25,11 @@ _WITH_ITEM = ("item_features", "negatives")
 def inherit(given: Settings, earlier: Mapping[str, Any], new_schema: bool) -> tuple[Settings, dict[str, Any]]:
     """The run's settings, and the options to record. A `new_schema` ends those that changed the old one."""
     own = {name: value for name, value in given.given.items() if name not in _NEVER}
-    ended = [*given.unset, *_WITH_ITEM * ("item" in given.unset), *(_IN_SCHEMA + _ENCODING) * new_schema]
+    ended = list(given.unset)
+    if "item" in ended:
+        ended += _WITH_ITEM
+    if new_schema:
+        ended += _IN_SCHEMA + _ENCODING
     kept = without_unused({name: value for name, value in earlier.items() if name not in ended}, own)
     named = {column for name in COLUMN_LISTS for column in own.get(name, ())}
     options = kept | own
@@ -37,7 +41,9 @@ def inherit(given: Settings, earlier: Mapping[str, Any], new_schema: bool) -> tu
 
     if inherited := {name: value for name, value in options.items() if name not in own}:
         logger.info(f"Inherited (to drop one, pass --unset NAME): {as_flags(inherited)}")
-    unused = [*_IN_SCHEMA * (given.schema is None), *["forget_after"] * (not given.warm_start)]
+    unused = [] if given.warm_start else ["forget_after"]
+    if given.schema is None:
+        unused += _IN_SCHEMA
     return dataclasses.replace(
         given, **{name: v for name, v in options.items() if name not in unused}
     ), options

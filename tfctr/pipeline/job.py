@@ -62,13 +62,12 @@ class Job:
     store: Store
     cluster: Cluster
     lineage: Lineage  # the output folder's, when the run began
-    for_next_run: dict[
-        str, Any
-    ]  # "options", the "given_schema"'s digest, and the columns that are "left_out"
+    # What the next run inherits: the "options", the "given_schema"'s digest, and the columns "left_out".
+    for_next_run: dict[str, Any]
     warnings: list[str]
     inference: Inference  # which of the schema's features were guessed
     set_aside: list[SetAside] = field(default_factory=list)  # what this run leaves out
-    files_set_aside: list[str] = field(default_factory=list)  # the digests of those of its files that are
+    files_set_aside: list[str] = field(default_factory=list)  # the digests of the set-aside files given
     trains_again: bool = False  # on the rows that `start` has trained on, for a column that it lacks
 
     @property

@@ -46,7 +46,7 @@ def pusher(
             **_parts_trained_on(job, examples),
             "new": list(map(dataclasses.asdict, check.parts)),
             "outdated": data.about["outdated"],
-            "newest_columns": check.columns or (job.published.newest_columns if job.published else {}),
+            "newest_columns": check.columns,
             "left_out": job.for_next_run["left_out"],
         },
         "training": {

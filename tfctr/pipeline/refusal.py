@@ -19,7 +19,7 @@ def refusal(
     can_force: bool = True,
     report: Path | None = None,
 ) -> GateError:
-    """The error to raise. The faults' parts are set aside, or beside a good day's rows they would pass."""
+    """The error to raise. Broken data is set aside, because tomorrow it would pass among good rows."""
     lines = [f"The model was not published. {' '.join(reasons)}"]
     advice = "Pass --force to publish it anyway." if can_force else ""
     if faults and job.published:
@@ -35,7 +35,7 @@ def refusal(
             advice = (
                 f"This looks like a lasting change: {len(agreeing)} refused days agree with each other, "
                 f"and not with the served model ({names}). If it is real, run the same command once with "
-                "--force, which trains on all of them."
+                "--force, which trains on those of their files that it is given."
             )
     lines += [
         job.published.describe_age() if job.published else "",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfctr.pipeline.row_keys import COPY, RowKeys
+from tfctr.pipeline.row_keys import COPY, Earlier, RowKeys
 
 _COPIES, _EVENTS = 0.25, 0.6  # disagreement, as a share of what chance gives
 MOST_COPIES = 8  # More rows with the same features are taken for separate events, unless all are as many.
@@ -33,7 +33,7 @@ class Repeats(NamedTuple):
 
     @classmethod
     def of(
-        cls, keys: RowKeys, rows: str = "FROM keys", size: str = "1", earlier: RowKeys | None = None
+        cls, keys: RowKeys, rows: str = REPEATED, size: str = "1", earlier: Earlier | None = None
     ) -> Repeats:
         """`rows` is SQL for the rows to look at, and `size` for how many events each stands for."""
         if not (found := keys.whole(_BY_SIZE.format(rows=rows, size=size), earlier=earlier)):
@@ -52,7 +52,7 @@ class Repeats(NamedTuple):
 
     @property
     def times_logged(self) -> int:
-        """How often each event is in the log, or at most. It is 1 unless they are copies."""
+        """How many copies of each event the log has. Where that varies, the most that there may be."""
         if not self.are_copies:
             return 1
         times, total = int(self.sizes[np.argmax(self.sets)]), self.sets.sum()
@@ -84,6 +84,6 @@ def events_a_piece(keys: RowKeys) -> float | None:
     if not whole or events <= rows:
         return None
     (distinct,) = keys.one("SELECT count(DISTINCT (part, time, identity, label)) FROM keys")
-    if distinct < 0.98 * rows or not Repeats.of(keys, size="weight").disagreement >= _COPIES:
+    if distinct < 0.98 * rows or not Repeats.of(keys, "FROM keys", "weight").disagreement >= _COPIES:
         return None
     return max(events / max(_PIECES, _PIECES_A_ROW * rows), 1.0)

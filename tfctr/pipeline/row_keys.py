@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tfctr.data import GROUP, LABEL, TIME, WEIGHT, database
 from tfctr.preprocessing.strings import fingerprint_column
-from tfctr.schema import Schema, Tokens, Vector
+from tfctr.schema import Feature, Schema, Tokens, Vector
 
 # Every row starts as TRAIN. Those after GATE are not used.
 TRAIN, VALIDATION, GATE, SEEN, COPY, TOO_RECENT, SET_ASIDE, BAD = range(8)
@@ -21,6 +21,7 @@ KEYS = pa.schema(
         "row": pa.int64(),
         "part": pa.int32(),  # the file's place among those that were read
         "identity": pa.uint64(),  # a hash of the features
+        "content": pa.uint64(),  # and one of the label and the weight too
         "unit": pa.uint64(),  # a hash of the group, or else the row's number
         "time": pa.float64(),
         "label": pa.float32(),
@@ -28,6 +29,7 @@ KEYS = pa.schema(
     }
 )
 Keys = dict[str, np.ndarray]
+Earlier = Callable[[], Iterator[pa.RecordBatch]]  # other rows' keys
 
 
 class RowKeys:
@@ -39,15 +41,15 @@ class RowKeys:
 
     def batches(self, up_to: int = GATE) -> Iterator[Keys]:
         """The keys of the rows whose split is at most `up_to`. By default, those that are still in use."""
-        return map(_arrays, self._filtered(up_to))
+        return map(_arrays, self.filtered(up_to))
 
-    def query(self, sql: str, *values: Any, earlier: RowKeys | None = None) -> Iterator[Keys]:
+    def query(self, sql: str, *values: Any, earlier: Earlier | None = None) -> Iterator[Keys]:
         """The result of SQL about `keys`, the rows in use. For a second scan of them, it names `again`.
 
-        `earlier` is an earlier run's keys: the rows that it was given, and did not put off or refuse.
+        It may also name `earlier`.
         """
-        tables = {"keys": self._filtered(GATE), "again": self._filtered(GATE)}
-        tables |= {"earlier": earlier._filtered(COPY)} if earlier else {}
+        tables = {"keys": self.filtered(GATE), "again": self.filtered(GATE)}
+        tables |= {"earlier": earlier()} if earlier else {}
         with contextlib.ExitStack() as stack:
             db = stack.enter_context(database.connect(memory_limit="256MB", spill=self.file.parent / "spill"))
             db.execute("SET preserve_insertion_order = false")
@@ -55,16 +57,16 @@ class RowKeys:
                 db.register(name, pa.RecordBatchReader.from_batches(KEYS, batches))
             yield from map(_arrays, db.sql(sql, params=values).to_arrow_reader(2**17))
 
-    def whole(self, sql: str, *values: Any, earlier: RowKeys | None = None) -> list[np.ndarray]:
+    def whole(self, sql: str, *values: Any, earlier: Earlier | None = None) -> list[np.ndarray]:
         """The columns of a small result. They are none if it has no rows."""
         parts = list(self.query(sql, *values, earlier=earlier))
         return [np.concatenate([part[name] for part in parts]) for name in parts[0]] if parts else []
 
-    def one(self, sql: str, *values: Any, earlier: RowKeys | None = None) -> list[Any]:
+    def one(self, sql: str, *values: Any, earlier: Earlier | None = None) -> list[Any]:
         """A result of one row."""
         return [column.tolist()[0] for column in self.whole(sql, *values, earlier=earlier)]
 
-    def _filtered(self, up_to: int) -> Iterator[pa.RecordBatch]:
+    def filtered(self, up_to: int) -> Iterator[pa.RecordBatch]:
         start = 0
         for batch in read_batches(self.file):
             wanted = self.splits[start : (start := start + len(batch))] <= up_to
@@ -83,16 +85,16 @@ def keys_of(batch: pa.RecordBatch, schema: Schema, first_row: int, part: int) ->
 
     rows = np.arange(first_row, first_row + len(batch))
     units = fingerprint_column(batch[GROUP]) if GROUP in batch.schema.names else rows
-    columns: Sequence[np.ndarray] = [
-        *(rows, np.full(len(batch), part), _identity(batch, schema), units.view(np.uint64)),
-        *(column(TIME, 0), column(LABEL, 1), column(WEIGHT, 1)),
-    ]
-    return pa.record_batch(list(columns), schema=KEYS)
-
-
-def row_hashes(identity: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Of the features and the label. Exports keep sums of these, so this is a stored format."""
-    return mix(identity + labels.view(np.uint32))
+    # Optional features are no part of a row's identity, so that it is the same row after a column is added.
+    required = [feature for feature in schema.features if feature.name not in schema.optional]
+    identity = _hashed(batch, required or schema.features)
+    labels, weights = (column(name, 1).astype(np.float32) for name in (LABEL, WEIGHT))
+    content = mix(identity + (weights.view(np.uint32).astype(np.uint64) << 32) + labels.view(np.uint32))
+    for name in filter(batch.schema.names.__contains__, schema.optional):
+        bits = _hashed(batch, [schema[name]])
+        content += np.where(_is_missing(batch, schema[name]), 0, bits).astype(np.uint64)
+    columns = rows, np.full(len(batch), part), identity, content, units.view(np.uint64), column(TIME, 0)
+    return pa.record_batch([*columns, labels, weights], schema=KEYS)
 
 
 def mix(bits: np.ndarray) -> np.ndarray:
@@ -102,19 +104,27 @@ def mix(bits: np.ndarray) -> np.ndarray:
     return bits ^ bits >> 31
 
 
-def _identity(batch: pa.RecordBatch, schema: Schema) -> np.ndarray:
-    """Optional features are left out, so that a row is the same row after a column is added."""
-    identity = np.zeros(len(batch), np.uint64)
-    features = [feature for feature in schema.features if feature.name not in schema.optional]
-    for feature in sorted(features or schema.features, key=lambda feature: feature.name):
-        column = batch[feature.name]
-        if isinstance(feature, Tokens):
-            bits = fingerprint_column(column)
-        else:
-            numbers = column.flatten().to_numpy()[:: feature.dim] if isinstance(feature, Vector) else column
-            bits = np.fmax(np.asarray(numbers, np.float64), -np.inf)  # NaN has many bit patterns.
-        identity = (identity ^ identity >> 32 ^ bits.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-    return mix(identity)
+def _hashed(batch: pa.RecordBatch, features: Iterable[Feature]) -> np.ndarray:
+    """Exports keep sums of these hashes, so they are a stored format."""
+    hashes = np.zeros(len(batch), np.uint64)
+    for feature in sorted(features, key=lambda feature: feature.name):
+        hashes ^= hashes >> 32
+        hashes ^= _bits(batch, feature).view(np.uint64)
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+    return mix(hashes)
+
+
+def _bits(batch: pa.RecordBatch, feature: Feature) -> np.ndarray:
+    column = batch[feature.name]
+    if isinstance(feature, Tokens):
+        return fingerprint_column(column)
+    numbers = column.flatten().to_numpy()[:: feature.dim] if isinstance(feature, Vector) else column
+    return np.fmax(np.asarray(numbers, np.float64), -np.inf)  # NaN has many bit patterns.
+
+
+def _is_missing(batch: pa.RecordBatch, feature: Feature) -> np.ndarray:
+    missing = fingerprint_column(pa.array([""])) if isinstance(feature, Tokens) else -np.inf
+    return _bits(batch, feature) == missing
 
 
 def _arrays(batch: pa.RecordBatch) -> Keys:

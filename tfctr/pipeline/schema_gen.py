@@ -80,7 +80,8 @@ def new_columns(
     if kept is None:
         return list(unread), []
     # The first release did not record them, so they are announced once.
-    recorded = kept.data.get("left_out", [*kept.schema.columns, *DATE_PARTS])
+    ignored = kept.metadata["settings"].get("ignore", ()) if kept.training else ()
+    recorded = kept.data.get("left_out", [*kept.schema.columns, *DATE_PARTS, *ignored])
     dropped = [*settings.ignore, *(column.name for column in describe(kept.schema))]
     known = list(dict.fromkeys([*recorded, *match_names(dropped, unread).values()]))
     if not (new := [name for name in unread if name not in known]):

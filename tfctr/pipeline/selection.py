@@ -29,7 +29,9 @@ def select_rows(keys: RowKeys, parts: Sequence[Part], job: Job) -> Selected:
         f"{copy.name} has the very rows of {original.name}, so it is left out."
         for copy, original in recognition.mark_copied_parts(keys, parts)
     ]
-    aside = recognition.mark_set_aside(keys, parts, [part for one in job.set_aside for part in one.parts])
+    aside = recognition.mark_set_aside(
+        keys, parts, [part for one in job.set_aside for part in one.parts], job.store
+    )
     digests = [*job.files_set_aside, *(part.digest for part in aside)]
     if TRAIN not in keys.splits:
         raise NothingNewError(

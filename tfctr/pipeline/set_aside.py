@@ -32,7 +32,7 @@ def left_out(lineage: Lineage, given: Mapping[str, str], force: bool) -> list[Se
 def to_try_again(lineage: Lineage, force: bool, only_given: Collection[str] = ()) -> list[SetAside]:
     """What a run with nothing else new takes in: the last refusal or, if forced, the last rollback.
 
-    `only_given` has the digests of a run's parts, if all of them are set aside. It then means just those.
+    `only_given` has the digests of a run's parts, if it was given nothing that is not set aside.
     """
     allowed = lineage.set_aside if force else lineage.refused
     if only_given:
@@ -50,7 +50,7 @@ def agreeing_refusals(lineage: Lineage) -> list[SetAside]:
 
 def note_refusals(lineage: Lineage, refusals: Sequence[SetAside]) -> None:
     """A day that is refused again replaces its earlier record."""
-    lineage.clear_refusals({part.digest for aside in refusals for part in aside.parts})
+    lineage.clear_refusals([part for aside in refusals for part in aside.parts])
     lineage.refused += refusals
 
 
@@ -65,6 +65,7 @@ def describe_left_out(set_aside: Sequence[SetAside], found: Collection[str], fol
 
 
 def names_of(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
     more = len(names) - _MOST_NAMED
     return ", ".join(names[-_MOST_NAMED:]) + (f" and {more:,} more" if more > 0 else "")
 

@@ -107,11 +107,13 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> tuple[
         settings = fitter.resolve(given)
         check_memory(settings, data.encoder.layout, fitter.is_small)
         fit = fitter.fit(settings, on_check=_log_check)
-    calibrator = Calibrator(data, data.about["file_rate"] * given.downsample, bool(fitter.warm_start))
+    calibrator = Calibrator(
+        data, data.about["file_rate"] * given.downsample, bool(fitter.warm_start), given.platt
+    )
     engine, model = fit.engine, _finished(fit.engine, fit, fitter)
     if fitter.validation:
         logger.info(f"Best: {describe(fit.settings)}, at epoch {fit.history.best_epoch:.3g}.")
-        calibration = _validate(model, calibrator, given.platt, folder)
+        calibration = _validate(model, calibrator, folder)
         if refit:
             model = _finished(engine := fitter.refit(fit), fit, fitter)
     if refit or not fitter.validation:
@@ -140,12 +142,12 @@ def _finished(engine: Engine, fit: Fit, fitter: Fitter) -> CTRModel:
     return model
 
 
-def _validate(model: CTRModel, calibrator: Calibrator, platt: bool, folder: Path) -> np.ndarray:
+def _validate(model: CTRModel, calibrator: Calibrator, folder: Path) -> np.ndarray:
     """Save the validation rows' true labels and predictions, and return the model's calibration."""
     data = calibrator.data
     blocks = data.validation.segments(np.random.default_rng(0))[0]
     scored = calibrator.scored(model, data.validation.read(blocks))
-    calibrator.measure(model, scored, platt)
+    calibrator.measure(model, scored)
     scale, shift = calibration = calibrator.calibration(model)
     predictions = np.asarray(model.activation((scored.pop("scores") * scale + shift).astype(np.float32)))
     scored["predictions"] = predictions.clip(data.bounds[0], data.bounds[1]) if data.bounds else predictions

@@ -110,7 +110,7 @@ def _bounds(encoder: FeatureEncoder, start: Published | None) -> list[float]:
 def _recent(examples: Examples, outdated: Sequence[str]) -> Iterator[np.ndarray]:
     """For each batch, which of its rows are in a sample of the last week's, less the outdated ones.
 
-    A whole week evens out the weekdays. None are, if they would be all of the rows.
+    A whole week evens out the weekdays. If the whole log is recent, the sample is empty.
     """
     latest, parts = examples.about["latest_time"], [part.digest in outdated for part in examples.parts]
 

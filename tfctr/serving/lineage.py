@@ -36,6 +36,10 @@ class Part:
     fingerprint: int = 0  # the sum of its rows' hashes
     new: Sequence[int] = ()  # of a file that grew: where its new rows start and end
 
+    def covers(self, other: Part) -> bool:
+        (start, stop), (other_start, other_stop) = (part.new or (0, part.rows) for part in (self, other))
+        return self.digest == other.digest and start <= other_start and other_stop <= stop
+
 
 @dataclass
 class Entry:
@@ -120,15 +124,15 @@ class Lineage:
                 standing.update(part.digest for part in parts)
         return [*found, *self.refused]
 
-    def readmit(self, digests: set[str]) -> None:
+    def readmit(self, parts: Sequence[Part]) -> None:
         """Let later runs use these parts again. The gate still judges them."""
         for entry in self.rolled_back:
-            self.readmitted += [[entry.export_id, p.digest] for p in entry.parts if p.digest in digests]
-        self.clear_refusals(digests)
+            self.readmitted += [[entry.export_id, part.digest] for part in entry.parts if part in parts]
+        self.clear_refusals(parts)
 
-    def clear_refusals(self, digests: set[str]) -> None:
+    def clear_refusals(self, parts: Sequence[Part]) -> None:
         for aside in self.refused:
-            aside.parts = [part for part in aside.parts if part.digest not in digests]
+            aside.parts = [part for part in aside.parts if not any(other.covers(part) for other in parts)]
         self.refused = [aside for aside in self.refused if aside.parts]
 
     def entry_of(self, version: Path) -> Entry | None:
@@ -148,7 +152,7 @@ def read_lineage(directory: PathLike) -> Lineage:
             metadata = read_metadata(version)
             if entry is None or entry.export_id != metadata["export_id"]:
                 lineage.versions.append(entry := _entry(version, metadata, lineage))
-                lineage.clear_refusals({part.digest for part in entry.parts})
+                lineage.clear_refusals(entry.parts)
         lineage.served = entry or lineage.served
     return lineage
 
@@ -223,6 +227,8 @@ def options_of(metadata: Mapping[str, Any]) -> dict[str, Any]:
     # The first release stored its own choices of model and training among the user's, so those are lost.
     usual = {"negative_rate": 1, "downsample": 1, "negatives": 4, "platt": False, "skip_bad_rows": False}
     names = [*usual, "label_delay", "forget_after", "item", "item_features", "quantize"]
+    if metadata["settings"].get("model") not in ("ffm", "deepfm"):  # It never chose another by itself.
+        names.append("model")
     stored = {name: value for name, value in metadata["settings"].items() if name in names}
     return metadata.get(
         "options", {name: value for name, value in stored.items() if value != usual.get(name)}

@@ -113,7 +113,10 @@ def _last_number(directory: Path) -> int:
 def _previous(directory: Path, lineage: Lineage) -> Path:
     """The model that the served one replaced, or the last before it that is still here."""
     entries = {version: lineage.entry_of(version) for version in list_versions(directory)}
-    for ancestor in lineage.ancestry[1:]:
+    chain = lineage.ancestry
+    for ancestor in chain[1:]:
+        if ancestor.run and (ancestor.run, ancestor.tables) == (chain[0].run, chain[0].tables):
+            continue  # A rerun with nothing new published the same model twice.
         for version, entry in entries.items():
             if entry and entry.export_id == ancestor.export_id:
                 return version

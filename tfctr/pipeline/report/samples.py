@@ -51,8 +51,7 @@ def unseen_rows(run: Run) -> Unseen | None:
     if (name := run.evaluation.gate_rows) is None:
         return None
     scored, copies = run.scored[name], 1 + SAMPLED_NEGATIVES if run.data.catalogue else 1
-    examples = _MappedExamples(run.examples.artifact)
-    batches, picks = zip(*_evaluated(examples, name, positives_only=copies > 1), strict=True)
+    batches, picks = zip(*_evaluated(run.examples, name, positives_only=copies > 1), strict=True)
     starts = np.cumsum([0, *map(len, picks)])  # of each batch's rows, among all that were scored
     spread = np.unique(np.linspace(0, len(batches) - 1, _RAW_BATCHES).round().astype(int))
     pool = np.concatenate([np.arange(starts[i], starts[i + 1]) for i in spread])
@@ -68,19 +67,14 @@ def unseen_rows(run: Run) -> Unseen | None:
     return Unseen(pa.concat_batches(parts), take(scored, scored_rows), copies)
 
 
-class _MappedExamples(Examples):
-    """Batches that are read only where they are touched."""
-
-    def batches(self, name: str) -> Iterator[pa.RecordBatch]:
-        return iter(pa.ipc.open_stream(pa.memory_map(str(self.artifact.path / f"{name}.arrow"))))
-
-
 def _evaluated(
     examples: Examples, name: str, positives_only: bool
 ) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
     """Each batch that the Evaluator scored rows of, and those rows."""
     pairs = (
-        ((batch, None) for batch in examples.batches(name)) if name == "test" else examples.split_batches()
+        ((batch, None) for batch in examples.batches(name, mapped=True))
+        if name == "test"
+        else examples.split_batches(mapped=True)
     )
     for batch, splits in pairs:
         rows = np.arange(len(batch)) if splits is None else np.flatnonzero(splits == GATE)

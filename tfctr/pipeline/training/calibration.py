@@ -36,15 +36,16 @@ class Calibrator:
     data: Transformed
     kept: float
     is_warm: bool
+    platt: bool
     scale: float = 1.0
     follows_recent_rows: bool = False
     _gaps: list[tuple[float, float]] = field(default_factory=list)  # as from `_gap`
 
-    def measure(self, model: Any, validation: Chunk, platt: bool) -> None:
+    def measure(self, model: Any, validation: Chunk) -> None:
         """Take what needs unseen rows from the model's `scores` for the validation rows."""
         if not self._is_binary:
             return
-        if platt:
+        if self.platt:
             weights = validation["weights"] / validation["weights"].mean()
             self.scale = platt_scaling(validation["scores"], validation["labels"], weights)[0]
         shift = self._shift(self.scored(model, self._training_rows), self._rate)
@@ -71,7 +72,7 @@ class Calibrator:
         if self._recent_rows:
             recent = self.scored(model, self._recent_rows)
             own = self._shift(recent, np.average(recent["labels"], weights=recent["weights"]))
-            own += gap * (self.data.about["validation_by"] != "file")
+            own += 0.0 if self._follows_file else gap
             self.follows_recent_rows = bool(abs(own - fitted) > _SIGNIFICANT * self._noise(recent, fitted))
             if self.follows_recent_rows:
                 fitted = own
@@ -89,6 +90,11 @@ class Calibrator:
     @property
     def _is_binary(self) -> bool:
         return self.data.encoder.schema.task == "binary"
+
+    @property
+    def _follows_file(self) -> bool:
+        """A validation file says what the true rate is only where the user asked for calibration."""
+        return self.data.about["validation_by"] == "file" and (self.platt or self.kept < 1)
 
     @property
     def _rate(self) -> float:
@@ -115,7 +121,7 @@ class Calibrator:
     @cached_property
     def _recent_rows(self) -> Chunk | None:
         """Those that say best what the rate is now, if any do better than the whole log."""
-        rows = self.data.validation if self.data.about["validation_by"] == "file" else self.data.recent
+        rows = self.data.validation if self._follows_file else self.data.recent
         return rows.sample() if len(rows) else None
 
     def _shift(self, scored: Chunk, mean: float) -> float:

@@ -21,7 +21,7 @@ WEIGHTS_FILE, STATE_FILE = "weights", "optimizer"
 _SHAPE = ("embedding_dim", "order", "hidden_units", "head")
 
 
-def inherit(settings: Settings, start: Published) -> Settings:
+def with_shape_of(settings: Settings, start: Published) -> Settings:
     """The settings, with the old model's shape."""
     kind, config = start.metadata["model_class"].lower(), (start.metadata["model"] or {}).get("config", {})
     if kind not in MODELS or kind == "poly2" or config.get("normalize") or config.get("linear") is False:
