@@ -78,3 +78,32 @@ def test_only_a_guessed_and_certain_leak_stops():
 @pytest.mark.parametrize(("name", "schema"), [("criteo/train.tsv", CRITEO), ("avazu/train.csv", AVAZU)])
 def test_real_logs_raise_no_alarm(real_data, name, schema):
     assert find_leaks(read(real_data / name, schema), schema) == []
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.2])
+def test_a_leak_among_several_usual_values_or_inside_a_list(rate):
+    rng, rows = np.random.default_rng(0), 10_000
+    y = rng.random(rows) < rate
+    bought = y & (rng.random(rows) < 0.3)
+    history = np.array([f"a{i}|b{j}" for i, j in rng.integers(500, size=(rows, 2))], object)
+    leaks = {
+        Categorical("order"): np.where(bought, "shop", rng.choice(["", "NULL", "0"], rows)),
+        Categorical("status"): np.where(bought, "bought", rng.choice(["shown", "seen", "hidden"], rows)),
+        Numeric("spend"): np.where(bought, rng.random(rows), rng.choice([0, -1], rows)),
+        MultiValued("events"): np.where(bought, history + "|buy", history),
+        MultiValued("steps", separator="\x02"): np.where(bought, history + "\x02a (b)+é", history),
+        MultiValued("pages", separator=" "): np.where(bought, "/cart " + history, history),
+    }
+    assert verdicts(y, leaks | {MultiValued("history"): history}) == {f.name: True for f in leaks}
+
+
+def test_honest_columns_where_most_rows_are_positive():
+    rng = np.random.default_rng(0)
+    user = rng.integers(40, size=5000)
+    y = (rng.random(5000) < 0.7) | (user == 0)
+    columns = {
+        Categorical("keen"): rng.random(5000) < np.where(y, 0.6, 0.025),
+        Categorical("user"): user,
+        MultiValued("history"): [f"a{i}|b{i}" for i in user],
+    }
+    assert verdicts(y, columns) == {}

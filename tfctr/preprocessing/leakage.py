@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -10,20 +11,25 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tfctr.data import LABEL
+from tfctr.data.names import shorten
 from tfctr.data.reservoir import Reservoir
 from tfctr.data.table import plain
+from tfctr.data.values.numbers import matches
 from tfctr.errors import InputError
 from tfctr.metrics import auc
+from tfctr.preprocessing.column_kinds.profile import JUDGED_LISTS, evenly
 from tfctr.preprocessing.rechecking import KIND_OPTIONS
-from tfctr.schema import Feature, Schema, SparseRow, Tokens, Vector
+from tfctr.schema import Feature, MultiValued, Schema, SparseRow, Tokens, Vector
 
 _SAMPLE_ROWS, _MOST_NEGATIVES = 10_000, 200_000
 _LEAST_ROWS = 10
 _STRONG = 0.95  # Held-out AUC, or share of the variance explained, from one column alone.
 _NO_LOG_LOSS, _NO_SQUARED_ERROR = 0.1, 0.01  # As shares of a constant's.
-_ONLY = 0.98  # Not 1: a few purchases follow no click.
+_STRAYS = 0.02  # Of the negatives that chance would give. Not 0: a few purchases follow no click.
+_UNSET_VALUES = 5  # With more usual values than these, a column holds ids, and one user may click on all.
 _BY_CHANCE = 1e-7
 
 
@@ -50,9 +56,11 @@ def find_leaks(batches: Iterable[pa.RecordBatch], schema: Schema) -> list[Leak]:
     found = []
     for feature in schema.features:
         if feature.name in rows.column_names and not isinstance(feature, SparseRow):
-            values = _as_numbers(feature, plain(rows[feature.name]))
+            column = plain(rows[feature.name])
+            values = _as_numbers(feature, column)
             found.append(
                 _set_only_for_positives(feature, values, labels, schema)
+                or _lists_an_outcome(feature, column, labels, schema)
                 or _predicts_alone(feature, values, labels, schema)
             )
     return list(filter(None, found))
@@ -116,23 +124,58 @@ def _as_numbers(feature: Feature, column: pa.Array) -> np.ndarray:
 def _set_only_for_positives(
     feature: Feature, values: np.ndarray, labels: _Labels, schema: Schema
 ) -> Leak | None:
-    """A value is unset if it is missing or is the negatives' usual one, such as 0 or "none"."""
+    """A value is unset if it is missing or is one of the negatives' usual few, such as 0, -1 or "shown"."""
+    negative = labels.values <= 0
+    distinct, counts = np.unique(values[negative & ~np.isnan(values)], return_counts=True)
+    order = np.argsort(-counts)
+    usual = distinct[order[counts[order] >= 0.01 * negative.sum()]]
+    for unset, says in ((usual[:1], "is set"), (usual[:_UNSET_VALUES], "has values that occur")):
+        if where := _only_for_positives(~np.isnan(values) & ~np.isin(values, unset), labels, schema):
+            return Leak(feature.name, f'Column "{feature.name}" {says} {where}.', certain=True)
+    return None
+
+
+def _lists_an_outcome(feature: Feature, column: pa.Array, labels: _Labels, schema: Schema) -> Leak | None:
+    """Such as "buy" among a row's events. The lists may all differ, so that no whole one shows it."""
+    if not isinstance(feature, MultiValued) or feature.weighted:
+        return None
+    positive = labels.values > 0
+    if not (positive.any() and (~positive).any()):
+        return None
+    among, elsewhere = (_item_shares(column, rows, feature.separator) for rows in (positive, ~positive))
+    # A rarer value may be in the history of one user who clicks on everything.
+    common = [item for item, share in among.items() if share >= 0.1]
+    if not common:
+        return None
+    item = min(common, key=lambda item: (elsewhere.get(item, 0), -among[item]))
+    gap = re.escape(feature.separator)
+    holds = matches(column, rf"(?:^|{gap})\s*{re.escape(item)}\s*(?:$|{gap})")
+    if not (where := _only_for_positives(holds, labels, schema)):
+        return None
+    return Leak(feature.name, f'Column "{feature.name}" holds "{shorten(item)}" {where}.', certain=True)
+
+
+def _item_shares(column: pa.Array, chosen: np.ndarray, separator: str) -> dict[str, float]:
+    """Each value's count per list, in some of the chosen rows."""
+    lists = column.take(evenly(pa.array(np.flatnonzero(chosen)), JUDGED_LISTS))
+    counted = pc.value_counts(pc.ascii_trim_whitespace(pc.split_pattern(lists, separator).flatten()))
+    items, counts = (part.to_pylist() for part in counted.flatten())
+    return {item: count / len(lists) for item, count in zip(items, counts, strict=True) if item}
+
+
+def _only_for_positives(chosen: np.ndarray, labels: _Labels, schema: Schema) -> str | None:
+    """Words such as 'only where "click" is 1', if that is true of the chosen rows beyond chance."""
     positive = labels.values > 0
     rate = np.average(positive, weights=labels.weights)
-    if not 0 < rate < (1 if schema.task == "binary" else 0.5):
+    hits, misses = int((chosen & positive).sum()), int((chosen & ~positive).sum())
+    if not hits or rate >= (1 if schema.task == "binary" else 0.5):
         return None
-    distinct, counts = np.unique(values[~positive & ~np.isnan(values)], return_counts=True)
-    is_set = ~np.isnan(values)
-    if len(counts) and counts.max() >= 0.01 * (~positive).sum():
-        is_set &= values != distinct[counts.argmax()]
-    hits, misses = int((is_set & positive).sum()), int((is_set & ~positive).sum())
-    if not hits or np.average(positive[is_set], weights=labels.weights[is_set]) < _ONLY:
+    if np.average(~positive[chosen], weights=labels.weights[chosen]) > _STRAYS * (1 - rate):
         return None
     if _log_chance(hits, misses, positive.mean()) > math.log(_BY_CHANCE):
         return None
     only, value = "almost only" if misses else "only", "1" if schema.task == "binary" else "above 0"
-    where = f'where "{schema.label}" is {schema.positive or value}'
-    return Leak(feature.name, f'Column "{feature.name}" is set {only} {where}.', certain=True)
+    return f'{only} where "{schema.label}" is {schema.positive or value}'
 
 
 def _log_chance(hits: int, misses: int, rate: float) -> float:
