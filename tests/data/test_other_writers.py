@@ -212,3 +212,11 @@ def test_a_line_of_only_commas_is_a_row_to_predict(write, small_batches, empty):
 
 def test_in_one_column_a_blank_line_is_a_row_to_predict(write):
     assert columns(write("x\na\n\nb\n\n"), Schema(features=[Categorical("x")]))["x"] == ["a", "", "b"]
+
+
+@pytest.mark.parametrize("header", ["y::x::z\n", ""])
+def test_double_colons_where_every_line_holds_a_comma(write, header):
+    path = write(header + "1::Toy, The::a\n0::Up, Down::b\n" * 10, "log.dat")
+    schema = infer_schema(path, label="y" if header else "column_1").schema
+    assert columns(path, schema)[schema.features[0].name][:2] == ["Toy, The", "Up, Down"]
+    assert len(infer_schema(write("1,a::b::c\n0,a::d::e\n" * 10)).columns) == 2

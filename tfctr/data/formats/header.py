@@ -58,10 +58,15 @@ def with_one_character(data: bytes) -> bytes:
 def find_header(text: str, schema: Schema | None, expected: Sequence[str]) -> Header:
     """Read the top of a file. A row that holds the `expected` names is the header, whatever is above it."""
     header = _find_header(text, schema, expected)
-    if "::" in text and "\x01" not in text and (header.delimiter in "| " or not _is_regular(text, header)):
+    if "::" not in text or "\x01" in text:
+        return header
+    doubtful = header.delimiter in "| " or not _is_regular(text, header)
+    # Each line may also hold a comma, in a title or a list.
+    if doubtful or "::" in text.partition("\n")[0].partition(header.delimiter)[0]:
         split = with_one_character(text.encode()).decode()
-        other = _find_header(split, schema, expected)
-        if other.delimiter == "\x01" and _is_regular(split, other):
+        other = _find_header(split, schema, expected, _DELIMITERS if doubtful else "\x01")
+        wider = len(other.names) > len(header.names)
+        if other.delimiter == "\x01" and _is_regular(split, other) and (doubtful or wider):
             return replace(other, double_colon=True)
     return header
 
@@ -71,10 +76,12 @@ def _is_regular(text: str, header: Header) -> bool:
     return len(header.names) > 1 and widths.count(len(header.names)) >= 0.8 * len(widths)
 
 
-def _find_header(text: str, schema: Schema | None, expected: Sequence[str]) -> Header:
+def _find_header(
+    text: str, schema: Schema | None, expected: Sequence[str], tried: str = _DELIMITERS
+) -> Header:
     wanted = {loosely(name) for name in expected if not _NUMBER.fullmatch(name)}
-    delimiters = [delimiter for delimiter in _DELIMITERS if delimiter in text] or [","]
-    readings = {d: list(itertools.islice(_records(text, d), 100)) for d in dict.fromkeys([*delimiters, ","])}
+    delimiters = [d for d in tried if d in text] + [d for d in tried if d == "," and d not in text]
+    readings = {d: list(itertools.islice(_records(text, d), 100)) for d in delimiters}
     named = {d: _row_of_names(records, wanted) for d, records in readings.items()}
 
     def fit(delimiter: str) -> tuple[int, bool, float]:
