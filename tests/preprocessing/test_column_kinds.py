@@ -163,7 +163,7 @@ def test_a_typed_header_declares_each_column(rng, tmp_path):
 def test_a_request_id_is_no_feature(rng):
     five_each = rng.permutation(np.repeat(rng.integers(10**12, size=300), 5))
     any_number = np.repeat(np.arange(300), rng.integers(1, 9, 300))
-    for name in ("request_id", "adRequestId", "session_id"):
+    for name in ("request_id", "adRequestId", "session_id", "bidid", "visit_id"):
         assert feature_of(five_each, name) is feature_of(any_number, name) is None
         assert feature_of(five_each, name, categorical=name) == Categorical(name)
     assert feature_of(five_each, "query_id") is feature_of([f"{i:032x}" for i in five_each]) is None
@@ -196,3 +196,39 @@ def test_decimal_ids_are_spelt_as_a_request_spells_them():
     ids = pa.array(map(decimal.Decimal, ["0", "1", "10", "1.5", "1" + "0" * 20]), pa.decimal128(38, 9))
     log = {"user_id": ids}
     assert columns(log, infer_schema(log).schema)["user_id"] == ["0", "1", "10", "1.5", "1" + "0" * 20]
+
+
+@pytest.mark.parametrize("name", ["x", "rating", "hist_rating", "category_affinity"])
+def test_one_digit_after_a_comma_in_every_row_is_a_decimal(rng, name):
+    values = [f"{x:.1f}".replace(".", ",") for x in rng.uniform(0, 10, ROWS)]
+    assert feature_of(values, name) == Numeric(name)
+    assert feature_of(values, "tags") == MultiValued("tags", separator=",")
+
+
+def test_a_name_shows_lists_of_one_length_or_of_ids_that_never_recur(rng):
+    for separator, values in {"_": joined(rng, 300, "_", 5, 5), " ": joined(rng, 10**9, " ")}.items():
+        assert feature_of(values, "history") == MultiValued("history", separator=separator)
+    assert feature_of(joined(rng, 300, "@")) == MultiValued("x", separator="@")
+
+
+def test_a_title_between_tags_in_brackets_is_no_list(rng):
+    assert feature_of(rng.choice(["[Video] Red fox [HD]", "[Ad] Old boat [4K]"], ROWS)) == Categorical("x")
+
+
+@pytest.mark.parametrize("name", ["time_on_site", "days_on_site", "count_user", "dist_to_store", "nb_item"])
+def test_a_count_may_end_with_the_name_of_a_thing(rng, name):
+    assert feature_of(rng.geometric(0.03, ROWS), name) == Numeric(name)
+    assert feature_of(rng.integers(200, size=ROWS), "price_model") == Categorical("price_model")
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("age", ["18", "21", "25", "35", "45", "55", "65+"]),
+        ("os", ["10.1", "10.2", "11.0", "12.4", "13.1", "14.2", "9.3.5"]),
+        ("os_ver", ["10.1.12", "9.3.15", "12.4.10"]),
+        ("category_id", ["1-2-13", "3-4-15", "2-11-20"]),
+    ],
+)
+def test_codes_that_resemble_numbers_or_dates(rng, name, values):
+    assert feature_of(rng.choice(values, ROWS), name) == Categorical(name)

@@ -14,7 +14,7 @@ _HINTS = {
         value revenue spend budget income age duration length len size distance days hours minutes seconds
         secs ms clicks views visits impressions purchases orders quantity qty freq frequency ctr cvr cpc cpm
         weight height width lat lon lng latitude longitude pct percent year followers fans friends likes votes
-        comments reviews plays downloads""",
+        comments reviews plays downloads cents dwell""",
     TIME: "time timestamp stamp ts date datetime dt ds day hour epoch at created updated",
 }
 _HINT_OF = {word: hint for hint, words in _HINTS.items() for word in words.split()}
@@ -28,10 +28,11 @@ _EVENTS = re.compile(
     "trace|transaction|pv)_?(id|uuid|key|no|num|number)|id|idx|index|row|uuid|guid|index_level_0"
 )
 _REQUESTS = re.compile(
-    "(.+_)?(req|request|imp|impression|auction|session|trace|transaction|txn|search|srch|pv|page_?view|slate)"
-    "_?(id|uuid|guid|key)"
+    "(.+_)?(req|request|imp|impression|auction|session|trace|transaction|txn|search|srch|pv|page_?view|slate|"
+    "bid|visit|serp|correlation)_?(id|uuid|guid|key)"
 )
 _LISTS = re.compile("list|seq|sequence|hist|history|ids|tags|genres|categories|items|keywords|interests")
+_PREPOSITIONS = ("per", "by", "in", "on", "to", "last", "since")
 _UNITS = ("ms", "secs", "seconds")
 _WORDS_ENDING_IN_ID = (
     "paid",
@@ -55,13 +56,14 @@ def hint_in(name: str) -> str | None:
     """ID, AMOUNT, TIME or None. The last telling word decides: `user_age` is an amount, `age_group` an id."""
     words = _words(name)
     # What is counted comes before these: `clicks_per_user`, `visits_last_month`.
-    cut = next((i for i, word in enumerate(words) if word in ("per", "by", "in", "last", "since")), 0)
+    cut = next((i for i, word in enumerate(words) if word in _PREPOSITIONS), 0)
     if cut and words[-1] != "id" and hint_in("_".join(words[:cut])) == AMOUNT:
         return AMOUNT
-    if len(words) > 1 and words[0] in ("n", "num", "number"):
+    if len(words) > 1 and words[0] in ("n", "nb", "num", "number"):
         return AMOUNT
     if words and _THINGS.fullmatch(words[-1]):
-        return ID
+        # `time_on_site` and `count_user` may be amounts, and `price_model` an id, so their values decide.
+        return None if cut or AMOUNT in map(_HINT_OF.get, words) else ID
     # `category_num` and `group_members` may be counts, so their values decide.
     may_count = bool(words) and words[-1] not in _HINT_OF and words[-1].endswith(("num", "number", "s"))
     for word in reversed(words):
@@ -88,11 +90,14 @@ def names_a_request(name: str) -> bool:
 
 
 def names_a_version(name: str) -> bool:
-    return bool(re.search("(?<!con)version", name.lower())) and hint_in(name) != TIME
+    named = re.search("(?<!con)version|(^|_)(ver|sdk|build)$", "_".join(_words(name)))
+    return bool(named) and hint_in(name) != TIME
 
 
 def names_a_list(name: str) -> bool:
-    return any(map(_LISTS.fullmatch, _words(name)))
+    """Such as `tags` and `hist_item`, but not `hist_rating`."""
+    words = [word for word in _words(name) if word.isalpha()]
+    return any(map(_LISTS.fullmatch, words if hint_in(name) == ID else words[-1:]))
 
 
 def names_a_time_in_units(name: str) -> bool:

@@ -17,6 +17,9 @@ def as_numbers(column: Profile) -> Choice | None:
     least = 0.5 if column.hint == names.AMOUNT else MOSTLY
     if column.share(readable) < least or 2 * readable.sum() < column.given.sum():
         return None
+    words = column.given & ~readable & (column.counts >= 3)
+    if column.distinct <= 20 and column.share(words) >= 0.01:  # They recur, so they are no damage.
+        return Categorical(column.name), "a few values, not all numbers"
     finite = np.isfinite(column.numbers)
     whole, name = finite & (column.numbers == np.rint(column.numbers)), column.name
     if not whole.any() or _more_than_a_few(column, finite & ~whole):

@@ -13,7 +13,7 @@ from tfctr.preprocessing.column_kinds.profile import Profile, evenly
 
 _ONLY_IN_LISTS = "|^\x01\x02\x03\x04\x1d\x1e\x1f"
 _ALSO_IN_PROSE = ";；,，、\t\n "
-_ALSO_IN_IDS = "~#&+/_-:"
+_ALSO_IN_IDS = "~#&@+/_-:"
 _LIST_SHARE = 0.02  # Of the rows, which must hold a separator: most lists may have one value.
 _JUDGED_BYTES = 2**19
 
@@ -82,14 +82,20 @@ def _is_list(column: Profile, separator: str) -> bool:
         and np.average(~np.isnan(column.numbers[holding]), weights=column.counts[holding]) >= 0.9
     ):
         return _is_list_of_digits(column, pieces, separator)
+    sizes, of_ids = len(set(pieces.lengths)), matches(pieces.text, r"\d").mean() >= 0.5
+    # Among millions of items, few recur in a sample.
+    if separator in _ALSO_IN_PROSE and of_ids and sizes > 2 and names.names_a_list(column.name):
+        return True
     new_cells = holding.sum() / column.counts[holding].sum()  # 1 if no cell repeats.
     # The year ends every title, and a surname every name.
     any_order = min(pieces.seen_elsewhere(pieces.first), pieces.seen_elsewhere(pieces.last)) >= 0.5
     if separator in _ALSO_IN_IDS:
-        return any_order and new_cells >= 0.5 and pieces.recurring >= 0.5 and len(set(pieces.lengths)) > 2
+        # An id that is made of parts, as a MAC address is, has a fixed number of them.
+        no_id = sizes > 2 or names.names_a_list(column.name)
+        return any_order and new_cells >= 0.5 and pieces.recurring >= 0.5 and no_id
     if not any_order:  # Still better as pieces than as a row id.
         return new_cells >= 0.9 and pieces.first.sum() >= 100 and pieces.recurring >= 0.8
-    if separator != " " or matches(pieces.text, r"\d").mean() >= 0.5:
+    if separator != " " or of_ids:
         return pieces.recurring >= 0.1
     # Words. A title that recurs whole, and has words of its own, is one value.
     few_words = (pieces.counts == 1).mean() < 0.25
@@ -104,16 +110,19 @@ def _is_list_of_digits(column: Profile, pieces: _Pieces, separator: str) -> bool
     padded, digits = matches(pieces.text, r"^0\d"), pc.binary_length(pieces.text).to_numpy()
     if padded[later].mean() >= 0.01 and not padded[pieces.first].any():  # 12,05 and 1,024
         return False
+    named = names.names_a_list(column.name)
+    if not named and (pieces.lengths == 2).all() and (digits[later] == 1).all():  # 4,0 and 3,7, never 4
+        return False
     before, after = pieces.codes[pieces.first], pieces.codes[later]
     same_ids = np.isin(before, after).mean() >= 0.5 and np.isin(after, pieces.codes[~later]).mean() >= 0.8
     # A tenth of so many fractions would start with 0.
     many_ids = len(set(pieces.codes[later & (digits > 1)])) >= 50
     many_ids &= np.median(digits[pieces.first]) == np.median(digits[later])
-    if not (same_ids or many_ids or (names.names_a_list(column.name) and len(set(after)) > 1)):
+    if not (same_ids or many_ids or (named and len(set(after)) > 1)):
         return False
     # No program prints both 22,3 and 23,30 as decimals.
     no_decimals = len(set(digits[later])) > 1 and matches(pieces.text, r"\d0$")[later].any()
-    if no_decimals or pieces.lengths.max() > 2 or column.hint == names.ID or names.names_a_list(column.name):
+    if no_decimals or pieces.lengths.max() > 2 or column.hint == names.ID or named:
         return True
     example = shorten(column.text.filter(column.holding(separator))[0].as_py())
     raise InputError(

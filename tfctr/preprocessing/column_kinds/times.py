@@ -18,13 +18,15 @@ _DATE_SHAPE = (
     r"|^\[?(?:[a-z]+,? )?\d{1,4}[-/.]\d\d?[-/.]\d|^\d\d?:\d\d.*\d[-/.]\d\d?[-/.]\d\d"
     r"|^\d\d? \d\d?,? \d{4}|^\d{4}(?:[ 年년]|\. )+\d|^\d{8}[T_ -]\d\d[:\d]|^(?:19|20)\d\d_\d\d_\d\d"
 )
+_SHORT_DATE = r"^\d\d?[-/.]\d\d?[-/.]\d\d$"  # Versions and category paths look like this too: 1.12.24
 
 
 def as_time(column: Profile, *, known: bool = False) -> Choice | None:
     """A Timestamp, if the values are dates or times. `known` says that the user called them so."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return Timestamp(column.name), "dates or times"
-    if names.names_a_version(column.name) and not known:  # 1.12.24
+    may_be_a_code = column.hint == names.ID and column.share(matches(column.text, _SHORT_DATE)) >= MOSTLY
+    if (may_be_a_code or names.names_a_version(column.name)) and not known:
         return None
     numeric = column.is_numbers
     named = known or column.hint == names.TIME
