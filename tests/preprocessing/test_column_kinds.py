@@ -232,3 +232,12 @@ def test_a_count_may_end_with_the_name_of_a_thing(rng, name):
 )
 def test_codes_that_resemble_numbers_or_dates(rng, name, values):
     assert feature_of(rng.choice(values, ROWS), name) == Categorical(name)
+
+
+def test_lists_as_scala_prints_them_and_zero_dates():
+    log = {
+        "seen": ["WrappedArray(7, 8)", "WrappedArray()", "WrappedArray(9)"],
+        "last": ["1970-01-02 00:00:00", "0000-00-00 00:00:00", "1970-01-03 00:00:00"],
+    }
+    found = columns(log, infer_schema(log).schema)
+    assert found == {"seen": ["7|8", "", "9"], "last": [86_400, None, 172_800]}

@@ -21,7 +21,8 @@ _FINITE = r"[+-]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE](?:-\d+|\+?0*(?:[0-2]?\d|3[0
 _ITEM = rf"""(?:{NUMBER}|nan|None|null|"(?:[^"\\]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
 # A list as JSON, Python or NumPy prints it, which is how pandas saves a list column to CSV.
 PRINTED_LIST = rf"^\[\s*(?:{_ITEM}(?:[,\s]+{_ITEM})*)?\s*\]$"
-BRACKETED = r"(?s)^(?:array\(\[.*\].*\)|\[.*\]|\(.*\)|\{.*\}|set\(\))$"
+_TYPE = "(?:set|WrappedArray|ArraySeq|ArrayBuffer|List|Vector)"  # Python prints set(), and Scala List(a, b).
+BRACKETED = rf"(?s)^(?:array\(\[.*\].*\)|\[.*\]|{_TYPE}?\(.*\)|\{{.*\}})$"
 
 
 def to_joined(feature: MultiValued, values: pa.Array) -> pa.Array:
@@ -58,7 +59,7 @@ def _wraps_text(lists: pa.Array) -> bool:
 
 def unwrapped(text: pa.Array) -> pa.Array:
     """Lists in any brackets as printed lists or, where their values have no quotes, without the brackets."""
-    inner = pc.replace_substring_regex(text, r"(?s)^array\((\[.*\]).*|^set(\(\))$", r"\1\2")
+    inner = pc.replace_substring_regex(text, rf"(?s)^array\((\[.*\]).*|^{_TYPE}(\(.*\))$", r"\1\2")
     inner = pc.ascii_rtrim(pc.utf8_slice_codeunits(inner, 1, -1), ", ")
     inner = pc.replace_substring_regex(inner, r"np\.\w+\(('[^']*'|[^()]*)\)", r"\1")  # np.int64(7)
     printed = pc.binary_join_element_wise("[", inner, "]", "")

@@ -60,6 +60,8 @@ class TimeReader:
         ):
             return self._read_numbers(_floats(values), values)
         text = without_missing(to_text(values))
+        if (never := pc.starts_with(text, "0000-00-00")).true_count:  # MySQL's mark for no date.
+            text = pc.if_else(never, None, text)
         seconds = np.full(len(text), np.nan)
         if self.format == CLOCK:
             text = pc.replace_substring_regex(text, CLOCK_SHAPE, r"1970-01-01 \1")
