@@ -241,3 +241,12 @@ def test_lists_as_scala_prints_them_and_zero_dates():
     }
     found = columns(log, infer_schema(log).schema)
     assert found == {"seen": ["7|8", "", "9"], "last": [86_400, None, 172_800]}
+
+
+def test_many_commas_before_three_digits_among_whole_numbers_mark_thousands(rng, tmp_path):
+    views = rng.integers(1, 90_000, ROWS).tolist()
+    pd.DataFrame({"x": [f"{n:,}" for n in views]}).to_csv(path := tmp_path / "log.csv", index=False)
+    assert columns(path, infer_schema(path).schema)["x"] == views
+    pd.DataFrame({"x": ["0", *(f"1,{n}" for n in range(100, 200))]}).to_csv(path, index=False)
+    with pytest.raises(InputError, match="decimals or thousands"):
+        columns(path, infer_schema(path).schema)

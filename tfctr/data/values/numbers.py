@@ -108,17 +108,25 @@ class NumberReader:
         comma, point = matches(text, _DECIMAL_COMMA), matches(text, _DECIMAL_POINT)
         if self._decimal_comma is None:
             only_comma, only_point = (comma & ~point).sum(), (point & ~comma).sum()
+            grouped = comma & matches(text, ",")
             if only_comma or only_point:
                 self._decimal_comma = bool(only_comma > only_point)
+            elif _shows_thousands(text, grouped):
+                self._decimal_comma = False
             elif not (self._commas_group and matches(text, r"^[+-]?\d+$").any()):
                 cause = "is ambiguous: the comma may mark decimals or thousands"
                 fix = "Write numbers with a decimal point and no thousands separator."
-                refuse(comma & matches(text, ","), text, cause, fix, skippable=False)
+                refuse(grouped, text, cause, fix, skippable=False)
         if not self._decimal_comma:
             return pc.if_else(point, pc.replace_substring_regex(text, "[, ']", ""), text)
         refuse(point & ~comma, text, "has a decimal point, where other values have a decimal comma")
         rewritten = pc.replace_substring(pc.replace_substring_regex(text, "[. ']", ""), ",", ".")
         return pc.if_else(comma, rewritten, text)
+
+
+def _shows_thousands(text: pa.Array, grouped: np.ndarray) -> bool:
+    """A writer of decimals that prints `12` would also print `1,5`, and not three digits every time."""
+    return len(pc.unique(text.filter(grouped))) >= 20 and bool(matches(text, r"^[+-]?[1-9]\d+$").any())
 
 
 class WeightReader(NumberReader):

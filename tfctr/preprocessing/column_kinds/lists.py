@@ -46,7 +46,9 @@ def _in_brackets(column: Profile) -> bool:
     ):
         return False
     printed = matches(lists.unwrapped(column.text), lists.PRINTED_LIST)
-    return column.share(printed) >= MOSTLY or bool(matches(column.text, r"^\w*[({][^)]*,|^\[[^\]]*[, ]").any())
+    return column.share(printed) >= MOSTLY or bool(
+        matches(column.text, r"^\w*[({][^)]*,|^\[[^\]]*[, ]").any()
+    )
 
 
 def as_declared_vector(column: Profile) -> Choice:

@@ -36,6 +36,8 @@ def as_numbers(column: Profile) -> Choice | None:
         return Categorical(name), "whole numbers, named as an id"
     if _more_than_a_few(column, matches(column.text, r"^0\d")):
         return Categorical(name), "digits with leading zeros"
+    if _more_than_a_few(column, matches(column.text, r",\d{3}$")):
+        return Numeric(name), "whole numbers with a thousands separator"
     numbers = column.numbers[whole]
     values, position = np.unique(numbers, return_inverse=True)
     if len(values) < len(numbers) and _more_than_a_few(column, matches(column.text, r"^\d+[eE]\d+$")):
