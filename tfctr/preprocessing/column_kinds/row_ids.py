@@ -15,7 +15,8 @@ _UUID = r"(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"
 def is_row_id(column: Profile, feature: Feature) -> bool:
     if column.present < 10 or column.distinct < 0.99 * column.present:
         return False
-    counter = (np.diff(np.sort(column.numbers)) == 1).mean() > 0.95
+    numbers = np.sort(column.numbers)
+    counter = ((np.diff(numbers) == 1) & (numbers[1:] == np.rint(numbers[1:]))).mean() > 0.95
     if isinstance(feature, Numeric):
         return column.hint != names.AMOUNT and bool(counter)
     if names.names_a_row(column.name) or (counter and column.hint is None):
