@@ -250,3 +250,10 @@ def test_many_commas_before_three_digits_among_whole_numbers_mark_thousands(rng,
     pd.DataFrame({"x": ["0", *(f"1,{n}" for n in range(100, 200))]}).to_csv(path, index=False)
     with pytest.raises(InputError, match="decimals or thousands"):
         columns(path, infer_schema(path).schema)
+
+
+def test_durations_that_pandas_saved_as_text_are_seconds(tmp_path):
+    seconds = [90.5, None, 0, 93_600, -1]
+    frame = pd.DataFrame({"x": pd.to_timedelta(seconds, unit="s"), "other": list("ababa")})
+    frame.to_csv(path := tmp_path / "log.csv", index=False)
+    assert columns(path, infer_schema(path).schema)["x"] == seconds

@@ -15,6 +15,7 @@ MISSING = (
     *("?", ".", "-", "--", "---", "−", "‒", "–", "—", "―"),
 )
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+PRINTED_DURATION = r"^(?P<days>-?\d+) days \+?(?P<hours>\d\d):(?P<minutes>\d\d):(?P<seconds>\d\d(?:\.\d+)?)$"
 _TRUTHS = {"true": "1", "yes": "1", "t": "1", "y": "1", "false": "0", "no": "0", "f": "0", "n": "0"}
 _DECIMAL_COMMA = r"^[+-]?(?:\d*|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,\d+)?(?:e[+-]?\d+)?$"
 _DECIMAL_POINT = r"^[+-]?(?:\d*|[1-9]\d{0,2}(?:(?:[, ']\d{3})+|(?:,\d\d)+,\d{3}))(?:\.\d*)?(?:e[+-]?\d+)?$"
@@ -39,6 +40,15 @@ def in_seconds(values: pa.Array) -> pa.Array:
     if not pa.types.is_duration(values.type):
         return values
     return pa.array(values.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"), from_pandas=True)
+
+
+def _printed_in_seconds(text: pa.Array) -> pa.Array:
+    """Rewrite durations as pandas saves them to CSV, such as `1 days 02:00:00`."""
+    if not pc.match_substring(text, " days ").true_count:
+        return text
+    parts = pc.extract_regex(text, PRINTED_DURATION).flatten()
+    numbers = np.stack([part.cast(pa.float64()).to_numpy(zero_copy_only=False) for part in parts], axis=1)
+    return pc.coalesce(pa.array(numbers @ [86_400, 3600, 60, 1], from_pandas=True).cast(pa.string()), text)
 
 
 class NumberReader:
@@ -75,7 +85,7 @@ class NumberReader:
                 )
             except pa.ArrowInvalid:
                 pass
-        tidy = without_missing(pc.utf8_lower(pc.utf8_trim_whitespace(text)))
+        tidy = _printed_in_seconds(without_missing(pc.utf8_lower(pc.utf8_trim_whitespace(text))))
         for odd, usual in (("−", "-"), ("\u00a0", " "), ("\u202f", " "), ("’", "'")):
             tidy = pc.replace_substring(tidy, odd, usual)
         tidy = pc.replace_substring_regex(tidy, r"^([+-]?)\p{Sc} ?|(\d) ?\p{Sc}$", r"\1\2")  # Currency signs.

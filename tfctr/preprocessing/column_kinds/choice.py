@@ -6,10 +6,11 @@ import pyarrow as pa
 
 from tfctr.data.formats.header import UNNAMED
 from tfctr.data.table import AMOUNT, CATEGORY, LIST, VECTOR
+from tfctr.data.values.numbers import PRINTED_DURATION, matches
 from tfctr.preprocessing import column_names as names
 from tfctr.preprocessing.column_kinds.lists import as_declared_vector, as_list, as_multi_valued, as_nested
 from tfctr.preprocessing.column_kinds.numbers import as_numbers
-from tfctr.preprocessing.column_kinds.profile import Choice, Profile
+from tfctr.preprocessing.column_kinds.profile import MOSTLY, Choice, Profile
 from tfctr.preprocessing.column_kinds.row_ids import is_request_id, is_row_id
 from tfctr.preprocessing.column_kinds.times import as_time, as_time_of_day
 from tfctr.schema import Categorical, Numeric
@@ -44,7 +45,7 @@ def _by_values(column: Profile) -> Choice:
     if not column.given.any():
         kind = Numeric if column.hint == names.AMOUNT else Categorical
         return kind(column.name), "empty in the sample"
-    if pa.types.is_duration(column.type):
+    if pa.types.is_duration(column.type) or column.share(matches(column.text, PRINTED_DURATION)) >= MOSTLY:
         return Numeric(column.name), "durations, in seconds"
     return (
         as_time(column)
