@@ -15,6 +15,7 @@ MISSING = (
     *("?", ".", "-", "--", "---", "−", "‒", "–", "—", "―"),
 )
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+PRINTED_DURATION = r"^(?P<days>-?\d+) days \+?(?P<hours>\d\d):(?P<minutes>\d\d):(?P<seconds>\d\d(?:\.\d+)?)$"
 _TRUTHS = {"true": "1", "yes": "1", "t": "1", "y": "1", "false": "0", "no": "0", "f": "0", "n": "0"}
 _DECIMAL_COMMA = r"^[+-]?(?:\d*|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,\d+)?(?:e[+-]?\d+)?$"
 _DECIMAL_POINT = r"^[+-]?(?:\d*|[1-9]\d{0,2}(?:(?:[, ']\d{3})+|(?:,\d\d)+,\d{3}))(?:\.\d*)?(?:e[+-]?\d+)?$"
@@ -39,6 +40,15 @@ def in_seconds(values: pa.Array) -> pa.Array:
     if not pa.types.is_duration(values.type):
         return values
     return pa.array(values.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"), from_pandas=True)
+
+
+def _printed_in_seconds(text: pa.Array) -> pa.Array:
+    """Rewrite durations as pandas saves them to CSV, such as `1 days 02:00:00`."""
+    if not pc.match_substring(text, " days ").true_count:
+        return text
+    parts = pc.extract_regex(text, PRINTED_DURATION).flatten()
+    numbers = np.stack([part.cast(pa.float64()).to_numpy(zero_copy_only=False) for part in parts], axis=1)
+    return pc.coalesce(pa.array(numbers @ [86_400, 3600, 60, 1], from_pandas=True).cast(pa.string()), text)
 
 
 class NumberReader:
@@ -75,7 +85,7 @@ class NumberReader:
                 )
             except pa.ArrowInvalid:
                 pass
-        tidy = without_missing(pc.utf8_lower(pc.utf8_trim_whitespace(text)))
+        tidy = _printed_in_seconds(without_missing(pc.utf8_lower(pc.utf8_trim_whitespace(text))))
         for odd, usual in (("−", "-"), ("\u00a0", " "), ("\u202f", " "), ("’", "'")):
             tidy = pc.replace_substring(tidy, odd, usual)
         tidy = pc.replace_substring_regex(tidy, r"^([+-]?)\p{Sc} ?|(\d) ?\p{Sc}$", r"\1\2")  # Currency signs.
@@ -108,17 +118,25 @@ class NumberReader:
         comma, point = matches(text, _DECIMAL_COMMA), matches(text, _DECIMAL_POINT)
         if self._decimal_comma is None:
             only_comma, only_point = (comma & ~point).sum(), (point & ~comma).sum()
+            grouped = comma & matches(text, ",")
             if only_comma or only_point:
                 self._decimal_comma = bool(only_comma > only_point)
+            elif _shows_thousands(text, grouped):
+                self._decimal_comma = False
             elif not (self._commas_group and matches(text, r"^[+-]?\d+$").any()):
                 cause = "is ambiguous: the comma may mark decimals or thousands"
                 fix = "Write numbers with a decimal point and no thousands separator."
-                refuse(comma & matches(text, ","), text, cause, fix, skippable=False)
+                refuse(grouped, text, cause, fix, skippable=False)
         if not self._decimal_comma:
             return pc.if_else(point, pc.replace_substring_regex(text, "[, ']", ""), text)
         refuse(point & ~comma, text, "has a decimal point, where other values have a decimal comma")
         rewritten = pc.replace_substring(pc.replace_substring_regex(text, "[. ']", ""), ",", ".")
         return pc.if_else(comma, rewritten, text)
+
+
+def _shows_thousands(text: pa.Array, grouped: np.ndarray) -> bool:
+    """A writer of decimals that prints `12` would also print `1,5`, and not three digits every time."""
+    return len(pc.unique(text.filter(grouped))) >= 20 and bool(matches(text, r"^[+-]?[1-9]\d+$").any())
 
 
 class WeightReader(NumberReader):
