@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import os
 import shutil
@@ -21,6 +22,7 @@ from tfctr.errors import GateError, InputError, TfctrError
 from tfctr.serving import exporter
 from tfctr.serving.metadata import assets_path, read_metadata
 from tfctr.serving.pairing import check_pair
+from tfctr.serving.runtime_process import RuntimeProcess
 
 
 def stored_shapes(version):
@@ -402,3 +404,16 @@ def test_extra_files_travel_with_a_version_and_old_versions_are_pruned(small_enc
     assert [path.name for path in (tmp_path / "ctr").iterdir() if path.is_dir()] == ["2"]
     assert (assets_path(tmp_path / "ctr") / "report.html").read_text() == "hello"
     assert read_metadata(tmp_path / "ctr")["rows"] == 5
+
+
+def test_a_printed_list_in_a_request_is_refused_and_not_misread(tmp_path):
+    features = [tfctr.MultiValued("plain"), tfctr.MultiValued("tags", separator=",", bracketed=True)]
+    encoder = tfctr.FeatureEncoder(schema := tfctr.Schema(features=features))
+    encoder.adapt(tfctr.data.read({"plain": ["['a', 'b']"], "tags": ["[a, b]"]}, schema))
+    joined = {"plain": ["a|b"], "tags": ["a,b"]}
+    with contextlib.closing(RuntimeProcess()) as runtime:
+        runtime.load(tfctr.export(tfctr.Linear(encoder.layout), encoder, tmp_path, validate=False))
+        assert runtime.run("serving_default", joined)["prediction"].shape == (1,)
+        for name, text in [("plain", "['a', 'b']"), ("tags", "[a, b]"), ("tags", "WrappedArray(a, b)")]:
+            with pytest.raises(RuntimeError, match=f"column {name} takes its items joined by"):
+                runtime.run("serving_default", {**joined, name: [text]})
