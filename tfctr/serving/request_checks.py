@@ -35,9 +35,10 @@ def checked_columns(
         lengths = tf.gather(found, np.flatnonzero(is_rows))
         with tf.control_dependencies([check]):
             check = _require_all((lengths == 1) | (lengths == tf.reduce_max(lengths)), rules)
-    lists = [
-        _require_joined(f, columns[f.name]) for f in schema.served_features if isinstance(f, MultiValued)
-    ]
+    with tf.control_dependencies([check]):
+        lists = [
+            _require_joined(f, columns[f.name]) for f in schema.served_features if isinstance(f, MultiValued)
+        ]
     with tf.control_dependencies([check, *lists]):
         return dict(zip(names, tf.identity_n(tensors), strict=True))
 
@@ -45,7 +46,7 @@ def checked_columns(
 def _require_joined(feature: MultiValued, column: tf.Tensor) -> tf.Operation:
     """The readers take the brackets and quotes off a printed list. In a request they would spoil its ids."""
     printed = rf"{PRINTED_LIST}|(?s)(\[|\{{|[A-Za-z]+\().*[\]}})]" if feature.bracketed else PRINTED_LIST
-    message = f"The column {feature.name} takes its items joined by {feature.separator}, with no brackets or quotes."
+    message = f"The column {feature.name} takes its items joined by {feature.separator}, and no printed list."
     return require(~tf.reduce_any(tf.strings.regex_full_match(column, printed)), message)
 
 
