@@ -1,7 +1,9 @@
 """The work folder, the output folder, and other people's files beside them."""
 
+import errno
 import shutil
 import stat
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -158,3 +160,12 @@ def test_an_option_that_would_be_ignored_is_refused_before_the_data_is_opened(tr
 def test_an_option_chooses_the_model_or_solver_that_has_it(train, tmp_path):
     assert train(log(100), model=None, l2_scaling="frequency", epochs=1).settings.model == "ffm"
     assert train(log(100), batch_size=16, epochs=1, output=tmp_path / "other").settings.solver == "graph"
+
+
+def test_an_output_that_cannot_be_written_is_found_before_the_data_is_opened(train, monkeypatch):
+    def read_only(**_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", read_only)
+    with pytest.raises(tfctr.InputError, match="model cannot be written: Read-only"):
+        train("no such file")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 import tfctr
@@ -107,3 +108,10 @@ def test_a_released_rollback_still_keeps_its_day_out(copied):
 def test_training_into_the_folder_of_an_imported_libffm_model_works(copied):
     result = tfctr.train("logs/1.ffm", output="exports/libffm", model="ffm", search=False)
     assert result.version.name == "2" and result.metrics["auc"] > 0.7
+
+
+def test_rows_whose_copies_a_released_model_trained_on_do_not_judge_it(copied):
+    rows = pd.read_csv("logs/0.csv.gz")
+    pd.concat([rows, rows]).to_csv("logs/0.csv.gz", index=False)
+    result = tfctr.train("logs/0.csv.gz", output="exports/binary", model="fm", search=False)
+    assert "logged more than once" in " ".join(result.warnings) and "on the same" not in result.verdict

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -29,3 +29,17 @@ def run_ahead(calls: Iterable[Callable[[], T]], threads: int) -> Generator[T, No
             yield running.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
+    """The same items, made on another thread. None of them is None."""
+    for _ in range(2):  # A few need no thread.
+        if (item := next(items, None)) is None:
+            return
+        yield item
+    ahead = run_ahead(itertools.repeat(lambda: next(items, None)), threads=1)
+    try:
+        while (item := next(ahead)) is not None:
+            yield item
+    finally:
+        ahead.close()

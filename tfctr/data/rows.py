@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import itertools
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfctr.data.ahead import run_ahead
+from tfctr.data.ahead import read_ahead, run_ahead
 from tfctr.data.bad_rows import Tally, convert_rows
 from tfctr.data.formats.libsvm import LibsvmTable
 from tfctr.data.names import match_names, no_such_column, not_one_log
@@ -141,17 +140,7 @@ class Rows(Opened):
 
     def with_tables(self) -> Generator[tuple[Table, pa.RecordBatch], None, None]:
         """Each batch, after the file or the table in memory that it is from."""
-        batches = self._batches()
-        for _ in range(2):  # A few rows need no thread.
-            if (batch := next(batches, None)) is None:
-                return
-            yield batch
-        ahead = run_ahead(itertools.repeat(lambda: next(batches, None)), threads=1)
-        try:
-            while (batch := next(ahead)) is not None:
-                yield batch
-        finally:
-            ahead.close()
+        return read_ahead(self._batches())
 
     def __repr__(self) -> str:
         return f"Rows({self.name})"

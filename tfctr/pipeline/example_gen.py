@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.data import LABEL, TIME, WEIGHT
+from tfctr.data.ahead import read_ahead
 from tfctr.data.table import BATCH_ROWS
 from tfctr.data.values.times import like_serial_dates
 from tfctr.errors import InputError
@@ -158,7 +159,7 @@ def _build(folder: Path, job: Job, splitter: Splitter) -> dict[str, Any]:
         "label_mean": _label_mean(keys),
         "validation_by": "file" if "validation" in files else "time" if cut.by_time else "random",
         "warnings": selected.warnings,
-        "leaks": find_leaks(_used_rows(logged), job.schema),
+        "leaks": find_leaks(read_ahead(_used_rows(logged)), job.schema),
     }
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tfctr.data import TIME
+from tfctr.data.ahead import read_ahead
 from tfctr.pipeline.artifacts import Artifact, Store
 from tfctr.pipeline.example_gen import Examples
 from tfctr.pipeline.row_keys import TRAIN, VALIDATION
@@ -29,7 +30,7 @@ def statistics_gen(store: Store, examples: Examples, schema: Schema, with_valida
                 advance(len(batch))
 
     def build(folder: Path) -> dict[str, Any]:
-        return {"rows": compute_statistics(batches(), schema, folder).rows}
+        return {"rows": compute_statistics(read_ahead(batches()), schema, folder).rows}
 
     return store.get("StatisticsGen", [examples.artifact.key, with_validation], build)
 

@@ -181,7 +181,7 @@ class _Numbers:
         else:
             numbers = column.to_numpy()
         self.missing += int(np.isnan(numbers).sum())
-        numbers = numbers[np.isfinite(numbers)]
+        numbers = numbers.compress(np.isfinite(numbers))
         if isinstance(self.feature, Timestamp):
             self.hours_of_week.update(np.unique(numbers // 3600 % 168).astype(int).tolist())
         # Every number has the same chance to be in the sample; it halves whenever the sample is full.
@@ -190,7 +190,7 @@ class _Numbers:
             self._sample, self._share_kept = self._thin(self._sample, 0.5), self._share_kept / 2
 
     def _thin(self, numbers: np.ndarray, share: float) -> np.ndarray:
-        return numbers[self._random.random(len(numbers), np.float32) < share]
+        return numbers.compress(self._random.random(len(numbers), np.float32) < share)
 
     def sorted_sample(self) -> np.ndarray:
         return np.sort(self._sample)
