@@ -173,12 +173,12 @@ def test_slices_match_the_test_file(first, folder):
 
 def test_a_sample_of_a_sorted_file_is_bounded_and_keeps_rows_with_their_predictions(first, monkeypatch):
     run, _ = first
-    whole = samples._MappedExamples.batches
+    whole = type(run.examples).batches
     monkeypatch.setattr(samples, "_RAW_ROWS", 300)
     monkeypatch.setattr(
-        samples._MappedExamples,
+        type(run.examples),
         "batches",
-        lambda *args: (batch.slice(i, 40) for batch in whole(*args) for i in range(0, len(batch), 40)),
+        lambda *args, **_: (batch.slice(i, 40) for batch in whole(*args) for i in range(0, len(batch), 40)),
     )
     unseen = samples.unseen_rows(run)
     assert len(unseen.raw) == 300

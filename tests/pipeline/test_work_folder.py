@@ -115,7 +115,7 @@ def test_a_damaged_checkpoint_is_not_resumed_from(train, tmp_path, monkeypatch):
 
 def test_a_damaged_version_is_named_and_can_be_rolled_back(train, tmp_path):
     train(rows := log(100), epochs=1)
-    version = train(rows, epochs=1).version
+    version = train(rows, epochs=2).version
     read = [file for file in version.rglob("*.*") if file.is_file() and file.name != "fingerprint.pb"]
     for file in read:
         whole = file.read_bytes()
