@@ -264,3 +264,11 @@ def test_a_length_of_time_is_not_measured_on_serial_dates(train):
     rows = log(300).assign(when=45_292 + np.arange(300) / 10)
     with pytest.raises(tfctr.InputError, match=r'"when" is ambiguous.*serial'):
         train(rows, time="when", ignore="when", label_delay="7d")
+
+
+def test_a_warm_start_on_a_small_day_keeps_what_the_search_found(train, tmp_path):
+    first = train(log(3000), search=True, l2_scaling="uniform", epochs=5).settings
+    result = train(log(3000, seed=1), warm_start=tmp_path / "model", search=True)
+    unsearched = train(log(3000), output=tmp_path / "other", l2_scaling="uniform", epochs=1).settings
+    assert first.l2 != unsearched.l2 and result.settings.learning_rate == pytest.approx(first.learning_rate)
+    assert result.settings.l2 == pytest.approx(first.l2 / 2, rel=0.02)

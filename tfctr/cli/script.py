@@ -38,7 +38,7 @@ def train_on_synthetic(write: Callable[..., Path], settings: Settings, json: boo
     """Train and test on logs from one of the writers in `tfctr.data.synthetic`."""
     logger.info("No DATA was given, so this trains on a synthetic log with planted interactions.")
     with tempfile.TemporaryDirectory() as folder:
-        test = write(Path(folder, "synthetic-test.txt"), 20_000, seed=1)
+        test = write(Path(folder, "synthetic-test.txt"), 100_000, seed=1)
         data = write(Path(folder, "synthetic-train.txt"), 100_000)
         train_and_print(data, with_defaults(settings, test=test), json)
     if not json:

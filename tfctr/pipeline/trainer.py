@@ -101,7 +101,7 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> tuple[
     data = fitter.data
     if strategy := fitter.cluster.strategy:
         logger.info(f"Each batch is shared among {strategy.num_replicas_in_sync} devices.")
-    if fitter.is_small and given.search and fitter.validation:
+    if given.search and fitter.can_search:
         fit = search(fitter, given)
     else:
         settings = fitter.resolve(given)

@@ -27,6 +27,7 @@ from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.settings import Settings
 from tfctr.solvers import FusedSolver
 
+_FEWEST_TO_SEARCH_AGAIN = 8000  # validation rows, in a warm start
 _MOST_ROWS_A_CHECK = 5_000_000
 _EPOCHS_WITHOUT_VALIDATION, _WARM_EPOCHS = 5, 2  # for a log too short to spare any
 
@@ -68,9 +69,22 @@ class Fitter:
             given = dataclasses.replace(
                 given, epochs=_WARM_EPOCHS if self.warm_start else _EPOCHS_WITHOUT_VALIDATION
             )
-        return defaults.resolve(
-            given, self.task, self.data.encoder.layout, self.rows, self.cluster.is_accelerated
+
+        def for_rows(rows: int) -> Settings:
+            return defaults.resolve(
+                given, self.task, self.data.encoder.layout, rows, self.cluster.is_accelerated
+            )
+
+        resolved = for_rows(self.rows)
+        return (
+            self.warm_start.with_earlier_choices(given, resolved, for_rows) if self.warm_start else resolved
         )
+
+    @property
+    def can_search(self) -> bool:
+        """A few validation rows would replace the previous run's choices by whichever suit their noise."""
+        fewest = _FEWEST_TO_SEARCH_AGAIN if self.warm_start else 1
+        return self.is_small and len(self.data.validation) >= fewest
 
     def fit(self, settings: Settings, on_check: Callable[[History], None] | None = None) -> Fit:
         """Train on the training rows, to the best point on the validation rows."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tfctr.pipeline.artifacts import Artifact
 from tfctr.pipeline.published import Published
 from tfctr.pipeline.training.arrays import assign, load_arrays, read_arrays, weights_of
 from tfctr.pipeline.training.engines import Engine, id_tables
+from tfctr.serving.lineage import options_of
 from tfctr.serving.restorer import restore
 from tfctr.settings import MODELS, Settings
 from tfctr.terminal import logger
@@ -59,6 +61,19 @@ class WarmStart:
         model, _ = restore(self._start.version)
         load_arrays(self._trained.path / WEIGHTS_FILE, weights_of(model))
         return model
+
+    def with_earlier_choices(
+        self, given: Settings, resolved: Settings, for_rows: Callable[[int], Settings]
+    ) -> Settings:
+        """Keep what the previous run's search found, as multiples of the defaults, which follow the rows."""
+        chosen = self._start.metadata["settings"] if self._start.training else {}
+        if (chosen.get("solver"), chosen.get("l2_scaling")) != (resolved.solver, resolved.l2_scaling):
+            return resolved
+        fixed = {*given.given, *options_of(self._start.metadata)}
+        names = {"learning_rate", *(() if "l2" in fixed else ("l2", "linear_l2"))} - fixed
+        then = for_rows(self._start.rows_trained)
+        kept = {name: getattr(resolved, name) * chosen[name] / getattr(then, name) for name in names}
+        return dataclasses.replace(resolved, **kept)
 
     def apply(self, engine: Engine, calibration: list[float]) -> None:
         """`calibration` is what will turn the new model's score into the true one."""
