@@ -14,10 +14,10 @@ import pyarrow as pa
 from harness import HERE, Measurement, measure
 from interfaces_inputs import USER_COLUMNS, Case, Inputs, timed
 
+from tfctr.saved_model.runtime import Session
 from tfctr.serving import Client
 from tfctr.serving.columns import Columns, read_columns
 from tfctr.serving.metadata import read_schema
-from tfctr.serving.runtime import Session
 
 _REQUESTS, _CANDIDATES = 100, 100
 _PROTOCOLS = ("rest", "grpc")
@@ -28,7 +28,7 @@ processes = contextlib.ExitStack()  # Those that the cases share. Closing it end
 
 def signature(name: str, inputs: Inputs, rows: int) -> Measurement:
     """The rows as 100 requests to the C++ runtime, so it is the request that grows."""
-    from tfctr.serving.warmup import requests_for
+    from tfctr.saved_model.warmup import requests_for
 
     schema = read_schema(inputs.version)
     columns = read_columns(inputs.log(inputs.rows), schema, limit=max(rows // _REQUESTS, 1))

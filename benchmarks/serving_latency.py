@@ -24,8 +24,8 @@ import pyarrow as pa
 
 import tfctr
 from tfctr.data import presets, synthetic
+from tfctr.saved_model.runtime import Session
 from tfctr.serving.columns import Columns, read_columns
-from tfctr.serving.runtime import Session
 
 Case = tuple[Path, str, list[Columns]]  # a version, a signature, and requests that are sent in turn
 

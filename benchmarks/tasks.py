@@ -50,7 +50,7 @@ def ingest_by_library(data: str) -> Figures:
 
 def ingest_by_pipeline(data: str) -> Figures:
     from tfctr.pipeline.artifacts import Store
-    from tfctr.pipeline.components import prepare
+    from tfctr.pipeline.flow import prepare
     from tfctr.pipeline.runner import open_job
 
     settings = tfctr.Settings(schema=None if data.endswith(".ffm") else "criteo", output="model")

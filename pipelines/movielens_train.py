@@ -70,7 +70,7 @@ def recommend(ratings: pa.Table, settings: Settings, user: str | None, k: int) -
     settings = script.with_defaults(settings, item="movieId", item_features=of_movie[1:], **tuned)
     result = runner.run(movielens.with_features(train, train, past_only=True), settings)
 
-    model, encoder = tfctr.restore(result.version)
+    model, encoder = tfctr.restore(str(result.version))
     retriever = tfctr.explain.Retriever(model, encoder, of_movie)
     queries, items = retriever.query_vectors(visits), retriever.item_vectors(movies)
     seen, later = (movielens.rated_by(visits, part, movies) for part in (train, test))

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import tfctr
 from tests.batches import LAYOUT, random_batch, random_model
-from tfctr.registration import SAVED_CLASSES
+from tfctr.backend.registration import SAVED_CLASSES
 
 ROOT = Path(__file__).resolve().parents[1]
 

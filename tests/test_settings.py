@@ -50,7 +50,7 @@ def test_an_option_is_the_same_as_text_and_as_a_value(name, given, setting):
 )
 def test_a_bad_option_is_named_as_it_is_typed(name, value):
     with pytest.raises(InputError, match="--" + name.replace("_", "-")):
-        Settings(**{name: value})
+        Settings(**{name: value}).check_all_are_used()
 
 
 def test_settings_survive_their_file_and_options_win_over_it(tmp_path):

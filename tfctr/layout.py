@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfctr.errors import InputError, check_format_version
+from tfctr.lazy import keras
 
 FORMAT_VERSION = 2
 PADDING = -1
@@ -103,8 +104,6 @@ class FeatureLayout:
 
     def inputs(self) -> dict[str, Any]:
         """The `keras.Input`s of a batch, for a Functional model."""
-        import keras
-
         shape = (self.num_slots,)
         return {
             "ids": keras.Input(shape, dtype="int32", name="ids"),

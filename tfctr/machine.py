@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from tfctr.lazy import tf
+
 _GPU_FILES = "dev/nvidia[0-9]*", "usr/lib/wsl/lib/libcuda.so*"  # on Linux, and in Windows's WSL
 
 
@@ -45,16 +47,12 @@ def start_tensorflow(threads: int | None = None, bulk: bool = False) -> None:
             os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(available_cpus() // 2, 1)))
         _import_tensorflow()
     if threads:
-        import tensorflow as tf
-
         with contextlib.suppress(RuntimeError):
             tf.config.threading.set_intra_op_parallelism_threads(threads)
             tf.config.threading.set_inter_op_parallelism_threads(threads)
 
 
 def has_one_tensorflow_thread() -> bool:
-    import tensorflow as tf
-
     threading = tf.config.threading
     return threading.get_intra_op_parallelism_threads() == threading.get_inter_op_parallelism_threads() == 1
 
@@ -68,8 +66,6 @@ def _import_tensorflow() -> None:
     with tempfile.TemporaryFile() as noise:
         os.dup2(standard_error if asked else noise.fileno(), 2)
         try:
-            import tensorflow as tf
-
             tf.config.list_physical_devices()
         except BaseException:
             noise.seek(0)

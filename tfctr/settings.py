@@ -10,27 +10,26 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfctr.errors import InputError, check_format_version
-from tfctr.schema import NUMERIC_ENCODINGS, TASKS, Schema, column_name, column_names, value_text
+from tfctr.model_names import ModelFunction, is_function, options_of_model, require_named_again
+from tfctr.names import column_name, column_names, value_text
+from tfctr.registry import DEFAULT_MODELS, MODEL_OPTIONS, MODELS, NUMERIC_ENCODINGS, TASKS, Registry
 from tfctr.terminal import logger
 from tfctr.toml_files import read_toml, write_toml
 
+if TYPE_CHECKING:
+    from tfctr.schema import Schema
+
 FORMAT_VERSION = 1
-MODELS = ("deepfm", "fm", "ffm", "linear", "poly2")
-_FUSED_MODELS = ("linear", "fm", "ffm")
-# For an option that only some models have: those models, and the value that asks nothing of the others.
-_MODELS_WITH: dict[str, tuple[tuple[str, ...], Any]] = {
-    "embedding_dim": (("deepfm", "fm", "ffm"), None),
-    "order": (("fm",), 2),
-    "hidden_units": (("deepfm",), None),
-    "head": (("deepfm",), "sum"),
-    "dropout": (("deepfm",), 0),
-    "precision": (("deepfm",), "float32"),
-    "l2_scaling": (_FUSED_MODELS, "uniform"),
-    "solver": (_FUSED_MODELS, "graph"),
+# The options that only some models take, each with the value that asks nothing of the others.
+NETWORK_OPTIONS: dict[str, Any] = {
+    **dict.fromkeys(["embedding_dim", "hidden_units", "init_scale", "num_buckets"]),
+    **{"order": 2, "head": "sum", "dropout": 0, "normalize": False, "precision": "float32"},
 }
+_OF_SOME_MODELS = {**NETWORK_OPTIONS, "l2_scaling": "uniform", "solver": "graph"}
+PYTHON_ONLY = "Python"  # the section of the options that no command, file or export can hold
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -66,9 +65,21 @@ def _number(expected: str, holds: Callable[[float], bool]) -> Kind:
     return Kind("X", expected, lambda v: _checked(x := float(str(v)), math.isfinite(x) and holds(x)))
 
 
-def _choice(*names: str) -> Kind:
+def _choice(names: Sequence[str] | Registry) -> Kind:
     return Kind(
-        "|".join(names), f"one of {', '.join(names)}", lambda v: _checked(v.lower(), v.lower() in names)
+        "|".join(names),
+        f"one of {', '.join(names)}",
+        lambda v: _checked(n := v if v in names else v.lower(), n in names),
+    )
+
+
+def _model(value: Any) -> str:
+    return (
+        ModelFunction(value)
+        if callable(value)
+        else value
+        if is_function(value)
+        else _choice(MODELS).parse(value)
     )
 
 
@@ -93,6 +104,12 @@ _DATA = Kind("FILE", "data", lambda v: os.fspath(v) if isinstance(v, os.PathLike
 _OPTIONS = Kind(
     "OPTIONS", "names of options", lambda v: tuple(n.lstrip("-").replace("-", "_") for n in _items(v))
 )
+_OPTIMIZER = Kind(
+    "", "a Keras optimizer", lambda v: _checked(v, hasattr(v, "apply_gradients") and not callable(v))
+)
+_CALLBACKS = Kind(
+    "", "a list of Keras callbacks", lambda v: tuple(_checked(c, hasattr(c, "on_epoch_end")) for c in v)
+)
 _COUNT = _whole(1)
 _UNITS = Kind("N,N,…", "layer widths such as 400,400,400", lambda v: tuple(map(_COUNT.parse, _items(v))))
 _PENALTY = _number("a number from 0", lambda x: x >= 0)
@@ -113,7 +130,7 @@ class Settings:
     schema: str | Schema | None = _option(
         "Data", dataclasses.replace(_DATA, metavar="criteo|avazu|FILE"), "Use this schema; infer none."
     )
-    task: str | None = _option("Data", _choice(*TASKS), "What the label is. Binary unless the schema says.")
+    task: str | None = _option("Data", _choice(TASKS), "What the label is. Binary unless the schema says.")
     positive: str | None = _option(
         "Data", Kind("VALUE", "text or a number", value_text), "The label's value for a click, if not 1."
     )
@@ -147,15 +164,25 @@ class Settings:
 
     model: str | None = _option(
         "Model",
-        _choice(*MODELS),
-        "The kind of model. Default: deepfm, or on a small log ffm if that validates as well.",
+        Kind(
+            "NAME|FILE.py:FUNCTION", f"one of {', '.join(MODELS)}, or a function as FILE.py:FUNCTION", _model
+        ),
+        f"{', '.join(MODELS)}, or your own function from a layout to a Keras model. "
+        "Default: deepfm, or on a small log ffm if that validates as well.",
     )
     embedding_dim: int | None = _option("Model", _COUNT, "Factors for each id (and field, in FFM).")
     order: int | None = _option("Model", _whole(2), "FM's highest order of interaction. Default: 2.")
     hidden_units: Sequence[int] | None = _option("Model", _UNITS, "DeepFM's layer widths.")
-    head: str | None = _option("Model", _choice("sum", "concat"), "How DeepFM joins its parts. Default: sum.")
+    head: str | None = _option(
+        "Model", _choice(["sum", "concat"]), "How DeepFM joins its parts. Default: sum."
+    )
     dropout: float | None = _option("Model", _DROPOUT, "DeepFM's dropout. Default: 0.")
-    numeric_encoding: str | None = _option("Model", _choice(*NUMERIC_ENCODINGS), "How numbers are encoded.")
+    init_scale: float | None = _option(
+        "Model", _PENALTY, "The deviation of the first factors. Default: 0.01."
+    )
+    normalize: bool | None = _option("Model", FLAG, "Scale FFM's pair terms by 1 / Σx², as libffm does.")
+    num_buckets: int | None = _option("Model", _COUNT, "The weights that Poly2 hashes its pairs to.")
+    numeric_encoding: str | None = _option("Model", _choice(NUMERIC_ENCODINGS), "How numbers are encoded.")
     min_count: int | None = _option("Model", _COUNT, "Rarer values share one row.")
     max_vocabulary: int | None = _option("Model", _COUNT, "The most values that a column keeps.")
     hash_buckets: int | None = _option("Model", _COUNT, "Hash each column's ids into this many rows.")
@@ -168,16 +195,18 @@ class Settings:
         "Training", _PENALTY, "The penalty for first-order weights, if not --l2."
     )
     l2_scaling: str | None = _option(
-        "Training", _choice("uniform", "frequency"), "Whether --l2 grows with the root of an id's frequency."
+        "Training",
+        _choice(["uniform", "frequency"]),
+        "Whether --l2 grows with the root of an id's frequency.",
     )
     early_stopping: bool = _option("Training", FLAG, "Stop once validation no longer improves.", True)
     search: bool = _option(
         "Training", FLAG, "On a small log, search briefly for the model, penalties and rate.", True
     )
     refit: bool = _option("Training", FLAG, "Learn from the validation share too, at the end.", True)
-    solver: str | None = _option("Training", _choice("fused", "graph"), "Fused where it applies, on a CPU.")
+    solver: str | None = _option("Training", _choice(["fused", "graph"]), "Fused where it applies, on a CPU.")
     precision: str | None = _option(
-        "Training", _choice("float32", "bfloat16"), "DeepFM's arithmetic in training."
+        "Training", _choice(["float32", "bfloat16"]), "DeepFM's arithmetic in training."
     )
     seed: int = _option("Training", _whole(0), "The seed of every random choice.", 0)
     threads: int | None = _option("Training", _COUNT, "CPU threads. With 1, a run repeats exactly.")
@@ -200,20 +229,21 @@ class Settings:
     )
     force: bool = _option("Publishing", FLAG, "Publish even if the gate refuses.", False)
     quantize: str | None = _option(
-        "Publishing", _choice("float16", "int8"), "Store the tables in fewer bits."
+        "Publishing", _choice(["float16", "int8"]), "Store the tables in fewer bits."
     )
     keep_versions: int | None = _option("Publishing", _COUNT, "Delete all but this many versions.")
     tensorboard: str | None = _option("Publishing", _FOLDER, "Write TensorBoard logs here.")
+
+    optimizer: Any = _option(PYTHON_ONLY, _OPTIMIZER, "Each fit trains with a new copy of it.")
+    callbacks: Any = _option(
+        PYTHON_ONLY, _CALLBACKS, "They follow one fit, with the settings that were chosen."
+    )
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             if (value := getattr(self, field.name)) is not None:
                 object.__setattr__(self, field.name, parse_option(field.name, field.metadata["kind"], value))
-        if self.order not in (None, 2) and self.model != "fm":
-            raise InputError("--order needs --model fm.")
         self._require_options(self.unset, " to unset")
-        if self.forget_after and not self.warm_start:
-            raise InputError("--forget-after needs --warm-start.")
 
     @classmethod
     def _require_options(cls, names: Iterable[str], where: str = "") -> None:
@@ -233,7 +263,10 @@ class Settings:
         cls._require_options(stored, f" in {config}")
         cls._require_options(options)
         stated = {name: value for name, value in options.items() if value is not None}
+        if type(stated.get("model")) is str and is_function(stated["model"]):
+            stated["model"] = ModelFunction(stated["model"])
         settings = cls(**stored | stated)
+        require_named_again(settings.model, f"The model in {config}")
         stored, stated = ({name: getattr(settings, name) for name in names} for names in (stored, stated))
         used = without_unused(stored, stated) | stated
         if unused := {name: value for name, value in stored.items() if name not in used}:
@@ -250,9 +283,17 @@ class Settings:
         for field in dataclasses.fields(self):
             value, about = getattr(self, field.name), field.metadata
             in_memory = about["kind"].parse is _DATA.parse and not isinstance(value, str)
+            in_memory |= about["section"] == PYTHON_ONLY
             if value is not None and not in_memory and (not sections or about["section"] in sections):
                 config[field.name] = value
         return config
+
+    def only(self, *names: str) -> Settings:
+        """These options, or sections of them. A component is given only those that its cache key holds."""
+        fields = [
+            f.name for f in dataclasses.fields(self) if f.name in names or f.metadata["section"] in names
+        ]
+        return Settings(**{name: getattr(self, name) for name in fields})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_toml(path, {"format_version": FORMAT_VERSION, **self.given})
@@ -265,25 +306,35 @@ class Settings:
 
     @property
     def possible_models(self) -> list[str]:
-        """The models that have a use for every option."""
-        return [model for model in MODELS if self.model in (None, model) and not unused_by(model, self.given)]
+        """The model that was named, or else the default ones, if they have a use for every option."""
+        return [
+            model
+            for model in ([self.model] if self.model else DEFAULT_MODELS)
+            if not unused_by(model, self.given)
+        ]
 
     def check_all_are_used(self) -> None:
         """Refuse an option that the run would ignore."""
         given = self.given
+        if self.forget_after and not self.warm_start:
+            raise InputError("--forget-after needs --warm-start.")
         if not self.item and (
             for_items := [name for name in ("item_features", "negatives") if name in given]
         ):
             raise InputError(f"{flag(for_items[0])} needs --item.")
         if not self.possible_models:
-            model = self.model or "deepfm"
-            name = unused_by(model, given)[0]
+            name = unused_by(model := self.model or DEFAULT_MODELS[-1], given)[0]
+            takers = " or ".join(other for other, options in MODEL_OPTIONS.items() if name in options)
             raise InputError(
-                f"{as_flags({name: given[name]})} is for {' or '.join(_MODELS_WITH[name][0])}, and "
-                + (f"the model is {model}." if self.model else "another option is for deepfm.")
+                f"{as_flags({name: given[name]})} needs --model {takers}, and the model is {model}."
+                + f' To take it, {model} needs a parameter "{name}".'
+                * (is_function(model) and name in NETWORK_OPTIONS)
             )
-        if self.batch_size and (self.solver == "fused" or self.l2_scaling == "frequency"):
-            raise InputError("--batch-size needs --solver graph: the fused solver takes one row at a time.")
+        if (self.batch_size or self.optimizer or self.callbacks) and (
+            self.solver == "fused" or self.l2_scaling == "frequency"
+        ):
+            name = "--batch-size" if self.batch_size else "optimizer" if self.optimizer else "callbacks"
+            raise InputError(f"{name} needs --solver graph: the fused solver takes one row at a time.")
 
     @property
     def work_folder(self) -> Path:
@@ -298,11 +349,8 @@ def _is_default(value: Any, default: Any) -> bool:
 
 def unused_by(model: str, options: Mapping[str, Any]) -> list[str]:
     """The options that this model has no use for."""
-    return [
-        name
-        for name, (models, harmless) in _MODELS_WITH.items()
-        if model not in models and options.get(name) not in (None, harmless)
-    ]
+    asked = (name for name, harmless in _OF_SOME_MODELS.items() if options.get(name) not in (None, harmless))
+    return [name for name in asked if name not in options_of_model(model)]
 
 
 def without_unused(options: Mapping[str, Any], stated: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 import tfctr
 from tests.logs import QUICK, log, saved
 from tfctr.data.synthetic import write_criteo
-from tfctr.pipeline import trainer
-from tfctr.pipeline.training.calibration import Calibrator
+from tfctr.pipeline.components import trainer
+from tfctr.training.calibration import Calibrator
 
 FAST = ["--model", "fm", "--embedding-dim", "16", "--no-search"]
 
@@ -127,7 +127,7 @@ def test_tune_resumes_and_writes_settings_that_train_takes(monkeypatch, tfctr_co
 def test_tune_refuses_a_model_that_train_has_no_memory_for(tfctr_command, tmp_path, monkeypatch):
     data = saved(log(2000), tmp_path / "log.csv")
     options = [data, "--label", "click", "--model", "fm", "--embedding-dim", 1000, "--output"]
-    monkeypatch.setattr("tfctr.pipeline.training.building.free_memory", lambda: 1_500_000)  # Enough for one.
+    monkeypatch.setattr("tfctr.training.building.free_memory", lambda: 1_500_000)  # Enough for one.
     for command in (
         ["train", *options, tmp_path / "m"],
         ["tune", *options, tmp_path / "t.toml", "--trials", 1],
@@ -163,7 +163,7 @@ def test_ctrl_c_gives_one_line_and_status_130(tfctr_command, monkeypatch, seen_a
     monkeypatch.setattr("tfctr.pipeline.runner.run", run)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     try:
-        status, out, err = tfctr_command("train", "log.csv")
+        status, out, err = tfctr_command("train", "log.csv", "--output", "model")
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, before)

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 import tfctr
 from tests import oracles
 from tests.batches import LAYOUT, MODELS, random_batch, random_model
-from tfctr.explain import contributions, pair_strengths, slicing
+from tfctr.explain import contributions, pair_strengths
+from tfctr.models import scorer
 
 
 @pytest.mark.parametrize("keys", [("ids",), ("ids", "values", "fields")])
@@ -57,7 +58,7 @@ def test_the_deep_share_is_what_the_network_adds(kind):
 def test_pair_strength_is_the_spread_of_the_term_however_the_rows_are_sliced(monkeypatch):
     model, batch = random_model("ffm"), random_batch(size=30)
     spread = contributions(model, batch).pairs.std(axis=0)
-    monkeypatch.setattr(slicing, "_SLICE_NUMBERS", 400)
+    monkeypatch.setattr(scorer, "_SLICE_NUMBERS", 400)
     assert_allclose(pair_strengths(model, batch), spread + np.triu(spread, 1).T, atol=1e-6)
     assert np.flatnonzero(spread.diagonal()).tolist() == [1]  # Only a list pairs with itself.
     assert pair_strengths(random_model("linear"), batch) is None

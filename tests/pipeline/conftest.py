@@ -2,7 +2,8 @@ import pytest
 
 import tfctr
 from tests.logs import QUICK
-from tfctr.pipeline import components, pusher
+from tfctr.pipeline import flow
+from tfctr.pipeline.components import pusher
 
 
 @pytest.fixture
@@ -10,7 +11,7 @@ def train(tmp_path, monkeypatch):
     """`tfctr.train` into this test's folder, without the steps that other tests cover."""
     export = pusher.export
     monkeypatch.setattr(pusher, "export", lambda *given, **options: export(*given, validate=False, **options))
-    monkeypatch.setattr(components, "write_report", lambda run: None)
+    monkeypatch.setattr(flow, "write_report", lambda run: None)
 
     def run(data, **options):
         options = {"label": "click", "output": tmp_path / "model", **QUICK, **options}

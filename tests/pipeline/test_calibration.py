@@ -4,7 +4,7 @@ import pytest
 
 import tfctr
 from tests.logs import clicks, log
-from tfctr.pipeline.training import defaults
+from tfctr.training import defaults
 
 
 def mean_prediction(result, rows):

@@ -20,10 +20,10 @@ OPTIONS |= {"search": False, "early_stopping": False, "threads": 1}
 TRAIN = """
 import json, sys, time
 import tfctr
-from tfctr.pipeline import trainer
-from tfctr.pipeline.training import loop
+from tfctr.pipeline.components import trainer
+from tfctr.training import checkpoints
 
-loop.CHECKPOINT_SECONDS = loop.CHECKPOINT_COST = 0
+checkpoints.CHECKPOINT_SECONDS = checkpoints.CHECKPOINT_COST = 0
 if sys.argv[3] == "two devices":
     import tensorflow as tf
     halves = [tf.config.LogicalDeviceConfiguration()] * 2

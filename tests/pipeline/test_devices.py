@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from tfctr import InputError, machine
-from tfctr.pipeline import cluster
+from tfctr.training import cluster
 
 
 @pytest.fixture

@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 
 import tfctr
 from tests.logs import clicks, log, saved, shuffled
-from tfctr.pipeline.evidence import Signal
-from tfctr.pipeline.training.calibration import Calibrator, logit
+from tfctr.evaluation.evidence import Signal
+from tfctr.registry import TASKS
 from tfctr.serving.metadata import read_metadata
+from tfctr.training.calibration import Calibrator
 
 
 def without_clicks(share):
@@ -67,7 +69,7 @@ def test_the_signal_is_a_correlation_with_an_honest_error():
     for seed in range(200):
         rows, chances = clicks(500, seed)
         labels = np.random.default_rng(seed).permutation(rows.click)
-        found.append(Signal.of("binary", {"labels": labels, "predictions": chances}))
+        found.append(Signal.of(TASKS["binary"](), {"labels": labels, "predictions": chances}))
     assert found[-1].value == pytest.approx(np.corrcoef(labels, logit(chances))[0, 1])
     assert np.std([signal.value / signal.error for signal in found]) == pytest.approx(1, abs=0.15)
 

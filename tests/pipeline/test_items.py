@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import tfctr
-from tfctr.pipeline import components
-from tfctr.pipeline.judging import evaluate_export
-from tfctr.pipeline.negatives import Catalogue, read_items
+from tfctr.evaluation.exports import evaluate_export
+from tfctr.pipeline import flow
+from tfctr.preprocessing.catalogue import Catalogue, read_items
 from tfctr.serving.metadata import assets_path
 
 OPTIONS = {"label": None, "item": "item", "epochs": 2, "force": True}
@@ -26,7 +26,7 @@ def items_of(result):
 
 def test_the_gate_scores_both_models_on_the_same_negatives(train, monkeypatch):
     runs = []
-    monkeypatch.setattr(components, "write_report", runs.append)
+    monkeypatch.setattr(flow, "write_report", runs.append)
     old = train(choices(range(30)), **OPTIONS)
     test = choices(range(10, 50), rows=40, seed=2)
     new = train(choices(range(10, 50), seed=1), test=test, **OPTIONS)
@@ -75,7 +75,7 @@ def test_an_item_keeps_features_of_every_kind(train):
     first = train(rows, **options)
     version = train(rows, warm_start=first.version, **options).version
 
-    encoder, catalogue = tfctr.load(version).encoder, Catalogue.load(assets_path(version))
+    catalogue = Catalogue.load(assets_path(version), encoder := tfctr.load(version).encoder)
     (batch,) = tfctr.data.read(rows, encoder.schema)
     chunk = encoder.encode(batch)
     for key, array in chunk.items():

@@ -11,7 +11,7 @@ import pytest
 import tfctr
 from tests.logs import clicks, log, saved, shuffled
 from tfctr.cli.lineage import print_lineage, readmit_files
-from tfctr.pipeline import components
+from tfctr.pipeline import flow
 from tfctr.serving import versions
 from tfctr.serving.lineage import read_lineage
 from tfctr.serving.metadata import read_metadata
@@ -106,10 +106,10 @@ def test_a_model_that_was_rolled_back_for_its_options_is_not_made_again(train, t
 
 
 def test_a_rollback_during_a_run_stops_it_from_publishing(train, tmp_path, monkeypatch):
-    folder, judge = tmp_path / "model", components.evaluator
+    folder, judge = tmp_path / "model", flow.evaluator
     for day in (1, 2):
         train(log(600, day), warm_start=folder)
-    monkeypatch.setattr(components, "evaluator", lambda *given: versions.rollback(folder) and judge(*given))
+    monkeypatch.setattr(flow, "evaluator", lambda *given: versions.rollback(folder) and judge(*given))
     with pytest.raises(tfctr.GateError, match="Version 2 was rolled back during this run"):
         train(log(600, 3), warm_start=folder, force=True)
     assert versions.resolve(folder).name == "3"

@@ -8,7 +8,9 @@ import pytest
 
 import tfctr
 from tests.logs import log, saved
-from tfctr.pipeline.training import loop, one_thread
+from tfctr.registry import TASKS
+from tfctr.training import checkpoints, loop
+from tfctr.training.engines import one_thread
 
 # Batches this large are split among threads, which changes their rounding.
 OPTIONS = {"model": "deepfm", "hidden_units": "128,64", "batch_size": 2048, "dropout": 0.3, "epochs": 3}
@@ -44,13 +46,13 @@ def test_a_resume_with_dropout_gives_the_same_weights(train, tmp_path, monkeypat
     options = {**OPTIONS, "batch_size": 256, "refit": False}
     whole = train(data, output=tmp_path / "whole", **options)
 
-    def interrupted(self, epoch, *arguments):
-        if epoch == 1:
+    def interrupted(self, check):
+        if check == 2:
             raise KeyboardInterrupt
-        return learn(self, epoch, *arguments)
+        return learn(self, check)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(checkpoints, "CHECKPOINT_SECONDS", 0)
         patch.setattr(loop.Loop, "_learn", interrupted)
         train(data, **options)
     caplog.set_level("INFO", "tfctr")
@@ -60,7 +62,11 @@ def test_a_resume_with_dropout_gives_the_same_weights(train, tmp_path, monkeypat
 
 def test_a_child_that_dies_is_an_error_and_is_replaced(monkeypatch):
     monkeypatch.setattr(one_thread, "has_one_tensorflow_thread", lambda: False)
-    engine = one_thread.graph_engine(tfctr.Linear([3]), "binary", 0.1, 2, threads=1)
+    model, settings = (
+        tfctr.Linear([3], activation=None),
+        tfctr.Settings(model="linear", batch_size=2, threads=1),
+    )
+    engine = one_thread.graph_engine(model, TASKS["binary"](), tfctr.optimizers.SparseAdam(0.1), settings)
     rows = [{"ids": np.zeros((4, 1), np.int32), "labels": np.ones(4, np.float32)}]
     one_thread._child().kill()
     with pytest.raises(tfctr.TrainingError, match="died"):

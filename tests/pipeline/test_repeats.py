@@ -68,7 +68,7 @@ def test_a_narrow_log_keeps_all_of_its_rows(train):
 
 @pytest.mark.parametrize("times", [1, 1000], ids=["row by row", "too many for that"])
 def test_counts_give_what_their_rows_give(train, tmp_path, times, monkeypatch):
-    monkeypatch.setattr("tfctr.pipeline.repeats._PIECES", 40_000)
+    monkeypatch.setattr("tfctr.pipeline.rows.repeats._PIECES", 40_000)
     rows, fresh = (log(40_000, seed).drop(columns="price") for seed in (0, 1))
     counted = rows.value_counts().reset_index().assign(count=lambda table: table["count"] * times)
     expected = fresh_loss(train(rows, output=tmp_path / "rows", epochs=8), fresh)

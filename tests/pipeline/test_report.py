@@ -18,13 +18,16 @@ from sklearn.metrics import precision_recall_curve, roc_auc_score
 from tensorflow.core.util.event_pb2 import Event
 
 import tfctr
+from tfctr.chunks import thinned
 from tfctr.errors import GateError
-from tfctr.pipeline import components, scoring
+from tfctr.evaluation import raw_sample, scoring
+from tfctr.evaluation.intervals import Z, estimates
+from tfctr.pipeline import flow
 from tfctr.pipeline.artifacts import Store
-from tfctr.pipeline.report import curves, fields, samples, write_report
-from tfctr.pipeline.report.charts import Axis
-from tfctr.pipeline.report.intervals import Z, estimates
-from tfctr.pipeline.report.slices import slices
+from tfctr.registry import TASKS
+from tfctr.report import curves, fields, write_report
+from tfctr.report.charts import Axis
+from tfctr.report.slices import slices
 
 SITE = '<script>alert("site")</script>'
 CITY = "城市 ' onmouseover='x " + "long" * 100
@@ -80,7 +83,7 @@ def train(data, folder, **options):
 
     defaults = {"label": "click", "model": "fm", "search": False, "epochs": 3, "embedding_dim": 4}
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(GateError):
-        patch.setattr(components, "write_report", record)
+        patch.setattr(flow, "write_report", record)
         tfctr.train(data, output=folder / "clicks", categorical=[SITE], **defaults | options)
     return seen[0], Page(seen[1])
 
@@ -162,7 +165,7 @@ def test_slices_match_the_test_file(first, folder):
     run, _ = first
     rows = pd.read_csv(folder / "test.csv", keep_default_na=False)
     rows["prediction"] = tfctr.load(run.version).predict(rows)
-    found = slices(run, samples.unseen_rows(run), [])
+    found = slices(run, run.unseen, [])
     for column in (SITE, CITY):
         assert {own.value for own in found[column]} == set(rows[column])
         for own in found[column]:
@@ -173,15 +176,11 @@ def test_slices_match_the_test_file(first, folder):
 
 def test_a_sample_of_a_sorted_file_is_bounded_and_keeps_rows_with_their_predictions(first, monkeypatch):
     run, _ = first
-    whole = type(run.examples).batches
-    monkeypatch.setattr(samples, "_RAW_ROWS", 300)
-    monkeypatch.setattr(
-        type(run.examples),
-        "batches",
-        lambda *args, **_: (batch.slice(i, 40) for batch in whole(*args) for i in range(0, len(batch), 40)),
-    )
-    unseen = samples.unseen_rows(run)
-    assert len(unseen.raw) == 300
+    monkeypatch.setattr(raw_sample, "_RAW_ROWS", 300)
+    sample, batches = raw_sample.RawSample(run.task, 2000, slots=3), run.examples.batches("test")
+    list(sample.watch(batch.slice(i, 40) for batch in batches for i in range(0, len(batch), 40)))
+    unseen = dataclasses.replace(run, evaluation=dataclasses.replace(run.evaluation, sample=sample)).unseen
+    assert 300 <= len(unseen.raw) <= 350
     assert unseen.scored["labels"].mean() == pytest.approx(run.scored["test"]["labels"].mean(), abs=0.1)
     predictions = run.trained.model(run.data.encoder.encode(unseen.raw))[:, 0]
     assert_allclose(unseen.scored["predictions"], predictions, rtol=1e-4)
@@ -189,7 +188,7 @@ def test_a_sample_of_a_sorted_file_is_bounded_and_keeps_rows_with_their_predicti
 
 def test_importance_finds_the_planted_order(first):
     run, _ = first
-    rows = fields.affordable_rows(run, samples.unseen_rows(run))
+    rows = fields.affordable_rows(run, run.unseen)
     assert list(fields.importance(run, rows)) == [SITE, CITY, "noise"]
 
 
@@ -227,7 +226,7 @@ def test_regression_is_shown_in_the_label_s_units(tmp_path):
     assert page.charts == ["Learning", "Calibration", "Errors"]
     _, _, validation = run.learning
     assert min(validation) == pytest.approx(run.measures("validation")["rmse"], rel=0.01)
-    unseen = samples.unseen_rows(run)
+    unseen = run.unseen
     assert len(unseen.raw) == run.examples.rows["held out"]
     assert_allclose(unseen.raw[tfctr.data.LABEL], unseen.scored["labels"])
 
@@ -304,10 +303,10 @@ def draw(rows, seed=0, weighted=False, groups=0):
 
 
 def estimated(task, scored):
-    return estimates(scoring.measure(task, scored), scored)
+    return estimates(TASKS[task](), scored)
 
 
-def test_auc_intervals_equal_delong_s_over_all_pairs():
+def test_auc_intervals_are_near_delong_s_over_all_pairs():
     one = draw(400)
     other = {**one, "predictions": one["predictions"] + np.random.default_rng(1).normal(0, 0.1, 400)}
 
@@ -319,10 +318,12 @@ def test_auc_intervals_equal_delong_s_over_all_pairs():
         return np.sqrt(pairs.mean(axis=1).var() / pairs.shape[0] + pairs.mean(axis=0).var() / pairs.shape[1])
 
     auc, other_auc = (estimated("binary", scored)["auc"] for scored in (one, other))
-    assert np.linalg.norm(auc.deviations) == pytest.approx(error(wins(one)))
-    assert_allclose(auc.interval, auc.value + np.array([-Z, Z]) * error(wins(one)), atol=0.005)
+    assert np.linalg.norm(auc.deviations) == pytest.approx(error(wins(one)), rel=0.15)
+    assert_allclose(auc.interval, auc.value + np.array([-Z, Z]) * error(wins(one)), atol=0.01)
     change = wins(one) - wins(other)
-    assert_allclose(auc.minus(other_auc)[1], change.mean() + np.array([-Z, Z]) * error(change))
+    difference, (low, high) = auc.minus(other_auc)
+    assert difference == pytest.approx(change.mean())
+    assert (high - low) / 2 == pytest.approx(Z * error(change), rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -336,18 +337,18 @@ def test_auc_intervals_equal_delong_s_over_all_pairs():
 )
 def test_standard_errors_match_the_spread_over_fresh_logs(task, options):
     logs = [draw(1500, seed, **options) for seed in range(200)]
-    spreads = pd.DataFrame(scoring.measure(task, scored) for scored in logs).std()
+    spreads = pd.DataFrame(scoring.measure(TASKS[task](), scored) for scored in logs).std()
     found = [estimated(task, scored) for scored in logs[:25]]
     for name in found[0]:
         error = np.mean([np.linalg.norm(one[name].deviations) for one in found])
         assert error == pytest.approx(spreads[name], rel=0.15), name
 
 
-def test_an_interval_from_a_sample_is_that_of_all_the_rows():
-    scored = draw(4 * samples.SCORED_ROWS)
+def test_an_interval_from_blocks_is_near_that_of_single_rows():
+    scored = draw(4 * raw_sample.SCORED_ROWS)
     losses = -np.log(np.where(scored["labels"], scored["predictions"], 1 - scored["predictions"]))
     low, high = estimated("binary", scored)["log_loss"].interval
-    assert (high - low) / 2 == pytest.approx(Z * losses.std() / len(losses) ** 0.5, rel=0.03)
+    assert (high - low) / 2 == pytest.approx(Z * losses.std() / len(losses) ** 0.5, rel=0.2)
 
 
 def test_too_few_rows_get_no_interval():
@@ -356,7 +357,7 @@ def test_too_few_rows_get_no_interval():
 
 def test_thinning_keeps_groups_whole():
     groups = np.arange(10_000) % 1000
-    kept = samples.thinned(10_000, 1000, groups)
+    kept = thinned(10_000, 1000, groups)
     assert 900 <= len(kept) <= 1100
     assert set(np.unique(groups[kept], return_counts=True)[1]) == {10}
 

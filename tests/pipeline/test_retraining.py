@@ -7,10 +7,12 @@ import pytest
 
 import tfctr
 from tests.logs import clicks, log, saved
-from tfctr.pipeline import gate, trainer
-from tfctr.pipeline.training.arrays import read_arrays
+from tfctr.evaluation import gate
+from tfctr.pipeline.components import trainer
+from tfctr.registry import TASKS
 from tfctr.serving.metadata import read_metadata
 from tfctr.serving.versions import list_versions
+from tfctr.training.arrays import read_arrays
 
 
 def reused(result):
@@ -120,7 +122,11 @@ def test_a_warm_start_keeps_old_rows_adds_new_ones_and_learns_no_file_twice(trai
     np.testing.assert_allclose(new.embedding.table[absent], old.embedding.table[absent], rtol=1e-5)
     artifact = read_metadata(second.version)["training"]["artifact"]
     state = dict(read_arrays(tmp_path / ".tfctr" / "model" / "artifacts" / artifact / "optimizer"))
-    touches = state["fused_by_row"][:, 3] if not options else state["touches_1_by_row"]
+    touches = (
+        state["fused_by_row"][:, 3]
+        if not options
+        else next(x for x in state.values() if x.shape == (new.layout.num_rows,))
+    )
     assert touches[absent] > 0  # Tuesday never touched it, so this is Monday's state.
 
     again = train(days, warm_start=tmp_path / "model", model=None, embedding_dim=None)
@@ -196,10 +202,11 @@ def test_a_daily_job_starts_afresh_and_later_learns_the_day_that_it_only_validat
 def test_the_gate_judges_graded_ranking():
     labels = np.random.default_rng(0).integers(1, 6, 2000).astype(np.float32)
     good = {"labels": labels, "predictions": labels, "groups": np.arange(2000) // 10}
+    ranking = TASKS["ranking"]()
     bad = {**good, "predictions": -labels}
-    assert gate.Comparison.of("ranking", bad, good).is_worse
-    assert not gate.Comparison.of("ranking", good, bad).is_worse
-    assert gate.Skill.of("ranking", good).low > 0.5
+    assert gate.Comparison.of(ranking, bad, good).is_worse
+    assert not gate.Comparison.of(ranking, good, bad).is_worse
+    assert gate.Skill.of(ranking, good).low > 0.5
 
 
 def test_a_full_vocabulary_admits_a_more_frequent_new_value(train):

@@ -7,8 +7,9 @@ import numpy as np
 import tfctr
 from tests.logs import QUICK, log
 from tfctr.cli.printing import print_metrics
-from tfctr.pipeline import scoring
-from tfctr.pipeline.judging import evaluate_export
+from tfctr.evaluation import scoring
+from tfctr.evaluation.exports import evaluate_export
+from tfctr.registry import TASKS
 
 
 def test_the_results_the_terminal_and_the_report_say_sampled(tmp_path, capsys):
@@ -26,10 +27,12 @@ def test_the_results_the_terminal_and_the_report_say_sampled(tmp_path, capsys):
 
 def test_logged_negatives_are_not_called_sampled(capsys):
     scored = {"labels": np.array([1, 0]), "predictions": np.array([2.0, 1.0]), "groups": np.zeros(2)}
-    print_metrics("test", scoring.measure("ranking", scored))
+    print_metrics("test", scoring.measure(TASKS["ranking"](), scored))
     assert capsys.readouterr().out == "test (2 rows): group AUC 1.0000, NDCG@10 1.0000, recall@10 1.0000\n"
 
 
 def test_an_export_that_gives_logits_has_an_auc_and_no_log_loss():
-    found = scoring.measure("binary", {"labels": np.array([1, 0]), "predictions": np.array([-2.0, -3.0])})
+    found = scoring.measure(
+        TASKS["binary"](), {"labels": np.array([1, 0]), "predictions": np.array([-2.0, -3.0])}
+    )
     assert found["auc"] == 1 and np.isnan([found["log_loss"], found["calibration"]]).all()

@@ -1,44 +1,54 @@
 """The search's walk, on loss surfaces whose minimum is known."""
 
+import itertools
 import math
-from types import SimpleNamespace
 
 import pytest
 
+from tests.logs import log
 from tfctr import FeatureLayout, Settings
-from tfctr.pipeline.training import defaults, search
+from tfctr.training import defaults, search
 
 
-def walk(monkeypatch, loss, seconds=0.0):
+def walk(loss):
     """The best powers of two of l2 and of the rate, and every pair that was tried."""
-    tried = []
-
-    def trial(fitter, settings):
-        tried.append((round(math.log2(settings.l2)), round(math.log2(settings.learning_rate))))
-        return SimpleNamespace(place=tried[-1], history=SimpleNamespace(best_loss=loss(*tried[-1])))
-
-    monkeypatch.setattr(search, "_trial", trial)
-    monkeypatch.setattr(search, "_seconds", lambda *_: seconds)
-    start = Settings(model="fm", l2=1, learning_rate=1)
-    return search._walk(None, start, search._MOVES["fused"]).place, tried
+    start, tried = Settings(model="fm", l2=1, learning_rate=1, solver="fused"), []
+    for options in (steps := search.Walk(start, search.moves_for(start), {}, leaps=False)):
+        tried.append((round(math.log2(options["l2"])), round(math.log2(options["learning_rate"]))))
+        steps.loss = loss(*tried[-1])
+    return min(tried, key=lambda place: loss(*place)), tried
 
 
 @pytest.mark.parametrize("goal", [(0, 0), (-4, 3), (2, -2), (5, 0), (0, 4)])
-def test_the_walk_finds_the_bottom_of_a_bowl_and_repeats_no_trial(monkeypatch, goal):
-    found, tried = walk(monkeypatch, lambda l2, rate: 1 + (l2 - goal[0]) ** 2 + (rate - goal[1]) ** 2)
+def test_the_walk_finds_the_bottom_of_a_bowl_and_repeats_no_trial(goal):
+    found, tried = walk(lambda l2, rate: 1 + (l2 - goal[0]) ** 2 + (rate - goal[1]) ** 2)
     assert found == goal and len(set(tried)) == len(tried)
 
 
-def test_the_walk_leaves_the_plateau_on_which_all_factors_are_zero(monkeypatch):
-    assert walk(monkeypatch, lambda l2, rate: 9 if l2 > -3 else 1 + abs(l2 + 5) + abs(rate))[0] == (-5, 0)
+def test_the_walk_leaves_the_plateau_on_which_all_factors_are_zero():
+    assert walk(lambda l2, rate: 9 if l2 > -3 else 1 + abs(l2 + 5) + abs(rate))[0] == (-5, 0)
 
 
-def test_the_walk_follows_a_valley_along_which_both_options_grow(monkeypatch):
-    assert walk(monkeypatch, lambda l2, rate: 1 + 5 * abs(l2 - rate) + abs(l2 - 3))[0] == (3, 3)
+def test_the_walk_follows_a_valley_along_which_both_options_grow():
+    assert walk(lambda l2, rate: 1 + 5 * abs(l2 - rate) + abs(l2 - 3))[0] == (3, 3)
 
 
-def test_the_walk_stops_at_its_budget(monkeypatch):
-    assert len(walk(monkeypatch, lambda l2, rate: 100 + l2, seconds=6)[1]) == 3
+def test_a_wide_walk_keeps_to_its_choices_and_leaps_out_of_a_dip():
+    start = Settings(model="fm", l2=1, embedding_dim=16)
+    moves = [{"l2": 1}, {"l2": -1}, {"embedding_dim": 1}, {"embedding_dim": -1}]
+    steps, tried = search.Walk(start, moves, {"embedding_dim": [8, 32]}, leaps=True), []
+    for options in itertools.islice(steps, 25):
+        tried.append((options["l2"], options["embedding_dim"]))
+        steps.loss = 0.5 if options["l2"] >= 4 else 1 if tried[-1] == (1, 16) else 2
+    assert steps.best_loss == 0.5 and len(set(tried)) == len(tried)
+    assert {width for _, width in tried} == {8, 16, 32}
+
+
+def test_the_search_stops_at_its_budget(train, monkeypatch, caplog):
+    monkeypatch.setattr(search, "_seconds", lambda *_: 8)
+    with caplog.at_level("INFO", "tfctr"):
+        train(log(2000), search=True)
+    assert caplog.text.count("Tried fm") == 2
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from sklearn.metrics import log_loss
 import tfctr
 from tests.logs import log, saved
 from tfctr.errors import InputError
-from tfctr.pipeline.judging import evaluate_export
-from tfctr.pipeline.schema_gen import schema_gen
+from tfctr.evaluation.exports import evaluate_export
+from tfctr.pipeline.components.schema_gen import schema_gen
 from tfctr.settings import Settings
 
 SCHEMA = tfctr.Schema(label="click", features=[tfctr.Categorical("site"), tfctr.Numeric("price")])

@@ -5,8 +5,8 @@ import pytest
 from tests.logs import log, saved
 from tfctr.errors import InputError
 from tfctr.pipeline.artifacts import Store
-from tfctr.pipeline.example_gen import example_gen
-from tfctr.pipeline.row_keys import GATE, TOO_RECENT, TRAIN, VALIDATION
+from tfctr.pipeline.components.example_gen import example_gen
+from tfctr.pipeline.rows.keys import GATE, TOO_RECENT, TRAIN, VALIDATION
 from tfctr.pipeline.runner import open_job
 from tfctr.settings import Settings
 

@@ -1,4 +1,5 @@
 import logging
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,12 @@ from sklearn.metrics import log_loss, roc_auc_score
 import tfctr
 from tests.logs import clicks, log, saved
 from tfctr.layout import FeatureLayout
-from tfctr.pipeline.training import building, defaults, loop
-from tfctr.pipeline.training.calibration import Calibrator, platt_scaling
-from tfctr.pipeline.training.fitting import Fitter
 from tfctr.preprocessing import encoded_rows
+from tfctr.registry import TASKS
 from tfctr.settings import Settings
+from tfctr.training import building, checkpoints, defaults, loop
+from tfctr.training.calibration import Calibrator, platt_scaling
+from tfctr.training.fitting import Fitter
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,7 @@ def test_the_exported_weights_are_those_of_the_best_check_inside_an_epoch(train,
     options = {"solver": "graph", "batch_size": 64, "learning_rate": 0.01, "epochs": 3}
     checks = []
     monkeypatch.setattr(
-        "tfctr.pipeline.trainer._log_check", lambda history: checks.append(history.points[-1])
+        "tfctr.pipeline.components.trainer._log_check", lambda history: checks.append(history.points[-1])
     )
     monkeypatch.setattr(Calibrator, "calibration", lambda *_, **__: np.array([1.0, 0.0]))
     result = train(rows, validation=validation, force=True, **options)
@@ -109,9 +111,12 @@ def test_an_unseen_value_gets_the_average_of_its_field(train):
 def test_a_model_too_large_for_memory_is_refused_before_it_is_made(monkeypatch):
     monkeypatch.setattr(building, "free_memory", lambda: 8e9)
     layout = FeatureLayout([10_000_000 // 39] * 39)
-    settings = defaults.resolve(Settings(model="ffm"), "binary", layout, 45_000_000, accelerated=False)
+    builder = building.Builder(SimpleNamespace(layout=layout))
+    settings = defaults.resolve(
+        Settings(model="ffm"), TASKS["binary"](), builder, 45_000_000, accelerated=False
+    )
     with pytest.raises(tfctr.InputError, match=r"needs about 12\.7 GB(.|\n)*--min-count.*--hash-buckets"):
-        building.check_memory(settings, layout)
+        builder.check_memory(settings)
 
 
 @pytest.mark.parametrize("case", ["sampled file", "weights that undo it", "other weights", "downsample"])
@@ -225,15 +230,15 @@ def test_an_interrupted_run_resumes_and_ends_as_if_it_had_not_been(train, tmp_pa
     data = saved(log(4000), tmp_path / "log.csv")
     options = {**options, "threads": 1, "early_stopping": False}
     whole = train(data, output=tmp_path / "whole", **options)
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(loop, "CHECKPOINT_COST", 0)
+    monkeypatch.setattr(checkpoints, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "CHECKPOINT_COST", 0)
     learn, checks = loop.Loop._learn, []
 
-    def learn_or_die(self, epoch, stretch, check):
+    def learn_or_die(self, check):
         checks.append(check)
         if checks == [1, 2, 3]:
             raise KeyboardInterrupt
-        return learn(self, epoch, stretch, check)
+        return learn(self, check)
 
     monkeypatch.setattr(loop.Loop, "_learn", learn_or_die)
     with pytest.raises(KeyboardInterrupt):

@@ -12,9 +12,9 @@ import pytest
 import tfctr
 from tests.logs import log, saved
 from tfctr.pipeline import artifacts, runner
-from tfctr.pipeline.training import loop
-from tfctr.pipeline.training.warm_start import WarmStart
 from tfctr.serving import versions
+from tfctr.training import checkpoints
+from tfctr.training.warm_start import WarmStart
 
 
 def cut_short(file):
@@ -99,16 +99,16 @@ def test_a_damaged_artifact_is_made_again(train, tmp_path):
 
 
 def test_a_damaged_checkpoint_is_not_resumed_from(train, tmp_path, monkeypatch):
-    data, checkpoint = saved(log(300), tmp_path / "log.csv"), loop.Loop._checkpoint
+    data, checkpoint = saved(log(300), tmp_path / "log.csv"), checkpoints.Checkpoints.save
 
     def save_and_die(self, *state):
         checkpoint(self, *state)
-        cut_short(self.folder / "checkpoint")
+        cut_short(self._file)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(loop.Loop, "_checkpoint", save_and_die)
+        patch.setattr(checkpoints, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(checkpoints.Checkpoints, "save", save_and_die)
         train(data)
     assert train(data).version.name == "1"
 
@@ -145,9 +145,12 @@ def test_a_warm_start_from_int8_takes_the_true_weights(train, tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"hidden_units": "64"}, "--hidden-units 64 is for deepfm, and the model is fm"),
-        ({"model": "deepfm", "l2_scaling": "frequency"}, "--l2-scaling frequency is for linear or fm or ffm"),
-        ({"model": None, "solver": "fused", "dropout": 0.5}, "another option is for deepfm"),
+        ({"hidden_units": "64"}, "--hidden-units 64 needs --model deepfm, and the model is fm"),
+        (
+            {"model": "deepfm", "l2_scaling": "frequency"},
+            "--l2-scaling frequency needs --model fm or ffm or linear",
+        ),
+        ({"model": None, "solver": "fused", "dropout": 0.5}, "--solver fused needs --model"),
         ({"solver": "fused", "batch_size": 64}, "--batch-size needs --solver graph"),
         ({"negatives": 9}, "--negatives needs --item"),
     ],

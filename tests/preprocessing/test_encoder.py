@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import tfctr
 from tests.preprocessing.fitting import fitted, from_rows, requested, whole
 from tfctr import Categorical, FeatureEncoder, InputError, MultiValued, Numeric, SparseRow, Timestamp, Vector
-from tfctr.schema import NUMERIC_ENCODINGS
+from tfctr.registry import NUMERIC_ENCODINGS
 
 FEATURES = [
     Categorical("item"),

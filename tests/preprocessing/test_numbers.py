@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from tests.preprocessing.fitting import fitted, from_rows, ids_of, requested
 from tfctr import Numeric, Timestamp, Vector
-from tfctr.schema import NUMERIC_ENCODINGS
+from tfctr.registry import NUMERIC_ENCODINGS
 
 NAN, INF, HUGE = np.nan, np.inf, float(np.finfo(np.float32).max)
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tfctr
 from tests.preprocessing.fitting import fitted, from_rows, ids_of, requested, whole
 from tfctr import Categorical, InputError, MultiValued, Numeric, Schema, Timestamp
-from tfctr.preprocessing import statistics
+from tfctr.features import counters
 from tfctr.preprocessing.extension import extend
 from tfctr.preprocessing.statistics import compute_statistics
 
@@ -119,7 +119,7 @@ def test_row_ids_get_no_rows():
 
 
 def test_statistics_are_those_of_the_whole_log(tmp_path, monkeypatch):
-    monkeypatch.setattr(statistics, "SAMPLE_SIZE", 1000)
+    monkeypatch.setattr(counters, "SAMPLE_SIZE", 1000)
     random, rows = np.random.default_rng(0), 20_000
     frame = pd.DataFrame({"y": random.integers(2, size=rows), "w": random.random(rows, np.float32)})
     frame["x"] = np.where(random.random(rows) < 0.1, np.nan, np.arange(rows))
@@ -137,7 +137,7 @@ def test_statistics_are_those_of_the_whole_log(tmp_path, monkeypatch):
     assert found.of(schema["c"])["missing"] == (frame["c"] == "").mean()
     assert found.of(schema["c"])["distinct"] == 7
     # The column is sorted, so a sample of its start or its end would show.
-    assert 900 < len(found.sample(schema["x"])) <= 2000
+    assert 900 < len(found.counted(schema["x"]).sample) <= 2000
     np.testing.assert_allclose(found.of(schema["x"])["deciles"], np.linspace(0, rows, 11), atol=0.05 * rows)
 
 

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import tfctr
+from tfctr.saved_model.runtime_process import RuntimeProcess
 from tfctr.serving import deployment, versions
 from tfctr.serving.columns import read_columns
-from tfctr.serving.runtime_process import RuntimeProcess
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/predictions.json"))
 

@@ -4,8 +4,8 @@ import pytest
 
 import tfctr
 from tests.serving import logs
+from tfctr.saved_model.runtime_process import RuntimeProcess
 from tfctr.serving import archive, deployment, mending
-from tfctr.serving.runtime_process import RuntimeProcess
 
 
 @pytest.fixture(scope="session")

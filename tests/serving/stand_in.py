@@ -19,7 +19,7 @@ from google.protobuf import json_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2, prediction_service_pb2_grpc
 
-from tfctr.serving.runtime_process import RuntimeProcess
+from tfctr.saved_model.runtime_process import RuntimeProcess
 
 _PATH = re.compile(r"/v1/models/([^/:]+)(?:/versions/(\d+)|/labels/([^/:]+))?(:predict|/metadata)")
 _CODES = {

@@ -19,10 +19,10 @@ from tests.serving import logs
 from tests.serving.logs import COLUMNS, keras_predictions
 from tests.serving.test_versions import listing
 from tfctr.errors import GateError, InputError, TfctrError
-from tfctr.serving import exporter
+from tfctr.saved_model import exporter
+from tfctr.saved_model.pairing import check_pair
+from tfctr.saved_model.runtime_process import RuntimeProcess
 from tfctr.serving.metadata import assets_path, read_metadata
-from tfctr.serving.pairing import check_pair
-from tfctr.serving.runtime_process import RuntimeProcess
 
 
 def stored_shapes(version):

@@ -15,9 +15,9 @@ import tfctr
 from tests.serving import logs
 from tests.serving.logs import COLUMNS, keras_predictions
 from tests.serving.stand_in import signatures_of
-from tfctr.serving.example_parser import parse_examples
-from tfctr.serving.ranking import rank_candidates
-from tfctr.serving.runtime_process import RuntimeProcess
+from tfctr.models.candidates import rank_candidates
+from tfctr.saved_model.example_parser import parse_examples
+from tfctr.saved_model.runtime_process import RuntimeProcess
 
 
 def example(features):

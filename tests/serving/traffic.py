@@ -16,7 +16,7 @@ from tensorflow_serving.apis.predict_pb2 import PredictRequest
 
 from tests.serving.stand_in import Refusal
 from tests.serving.stand_in_versions import TICKS_A_SECOND, Versions
-from tfctr.serving.warmup import predict_request, read_warmup
+from tfctr.saved_model.warmup import predict_request, read_warmup
 
 needs_real_server = pytest.mark.skipif(
     not shutil.which("tensorflow_model_server"), reason="tensorflow_model_server is not on PATH"

@@ -1,23 +1,16 @@
-"""What `keras.ops` cannot say: reading and writing a few rows of a large table.
+"""What Keras has no public way to do. No other package uses or patches private parts of it or of TensorFlow.
 
-TensorFlow has row-sparse gradients. Other backends get the same results from dense ones.
+The functions here read and write a few rows of a large table. TensorFlow has row-sparse gradients, and
+other backends get the same results from dense ones.
 """
 
-import keras
+import importlib
+from typing import Any
 
-from tfctr.backend.concrete import known_value as known_value
 
-if keras.backend.backend() == "tensorflow":
-    from tfctr.backend import sparse as _backend
-else:
-    from tfctr.backend import dense as _backend  # type: ignore[no-redef]
-
-gather_rows = _backend.gather_rows
-touched_rows = _backend.touched_rows
-row_gradient = _backend.row_gradient
-read_rows = _backend.read_rows
-write_rows = _backend.write_rows
-fused_adam = _backend.fused_adam
-with_gradient = _backend.with_gradient
-needs_static_shapes = _backend.needs_static_shapes
-needs_dense_penalty = _backend.needs_dense_penalty
+def __getattr__(name: str) -> Any:
+    """Chosen on first use, because `import tfctr` imports this package and must not wait for Keras."""
+    if name.startswith("__"):
+        raise AttributeError(name)
+    on_tensorflow = importlib.import_module("keras").backend.backend() == "tensorflow"
+    return getattr(importlib.import_module(f"{__name__}.{'sparse' if on_tensorflow else 'dense'}"), name)

@@ -13,7 +13,7 @@ def evaluate(
     positive: Positive = None,
 ) -> None:
     """Score a model on labelled rows."""
-    from tfctr.pipeline.judging import evaluate_export
+    from tfctr.evaluation.exports import evaluate_export
 
     metrics = evaluate_export(model, data, skip_bad_rows, encoding=encoding, positive=positive)
     if json:

@@ -32,7 +32,7 @@ def explain(
     positive: Positive = None,
 ) -> None:
     """Show which columns and pairs matter over a file, and the parts of a row's score."""
-    from tfctr.pipeline.judging import explain_export
+    from tfctr.evaluation.exports import explain_export
 
     found, split = explain_export(
         model, data, row, sample, output, skip_bad_rows, encoding=encoding, positive=positive

@@ -35,7 +35,7 @@ def export(
         deployment.check_deployable(output)
 
     start_tensorflow()
-    from tfctr.serving.exporter import export_again
+    from tfctr.saved_model.exporter import export_again
 
     version = export_again(source, output, quantize=quantize, keep=keep)
     if deploy:

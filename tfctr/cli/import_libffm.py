@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tfctr import terminal
-from tfctr.schema import MAX_LIST_LENGTH
+from tfctr.registry import MAX_LIST_LENGTH
 
 
 def import_libffm(
@@ -26,7 +26,7 @@ def import_libffm(
     from tfctr.machine import start_tensorflow
 
     start_tensorflow()
-    from tfctr.serving.exporter import export
+    from tfctr.saved_model.exporter import export
     from tfctr.serving.libffm_import import read_libffm
 
     model, encoder = read_libffm(model_file, max_length)

@@ -21,7 +21,7 @@ def inspect(
     ] = None,
 ) -> None:
     """Show how each column would be used, without training."""
-    from tfctr.pipeline.schema_gen import schema_gen, schema_table
+    from tfctr.pipeline.components.schema_gen import schema_gen, schema_table
 
     if save_to and Path(save_to).suffix != ".toml":  # So that a slip overwrites no data.
         raise InputError(

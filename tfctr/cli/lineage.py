@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tfctr.cli.printing import print_json, print_table
-from tfctr.data.names import shorten
 from tfctr.errors import InputError
+from tfctr.names import shorten
 from tfctr.pipeline.set_aside import names_of
 from tfctr.serving import deployment
 from tfctr.serving.folders import list_versions

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tfctr.settings import FLAG, Settings
+from tfctr.settings import FLAG, PYTHON_ONLY, Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 SkipBadRows = Annotated[
@@ -26,7 +26,8 @@ Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, globs
 
 def with_settings(*sections: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Replace a command's `settings` parameter by `--config` and the options of these sections, or all."""
-    fields = [f for f in dataclasses.fields(Settings) if not sections or f.metadata["section"] in sections]
+    fields = [f for f in dataclasses.fields(Settings) if f.metadata["section"] != PYTHON_ONLY]
+    fields = [f for f in fields if not sections or f.metadata["section"] in sections]
     config = Annotated[
         str | None, typer.Option(metavar="FILE", help="A TOML file of options, which others override.")
     ]

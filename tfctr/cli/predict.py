@@ -19,6 +19,6 @@ def predict(
     encoding: Encoding = None,
 ) -> None:
     """Write a prediction for each row, in order."""
-    from tfctr.serving.bulk import write_predictions
+    from tfctr.saved_model.bulk import write_predictions
 
     write_predictions(model, data, output, split_names(keep), skip_bad_rows, encoding)

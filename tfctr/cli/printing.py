@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfctr.pipeline.strict_json import strict_json
+from tfctr.strict_json import strict_json
 from tfctr.terminal import COUNTS, SAMPLED, measure_name, render_table
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from tfctr.cli.options import Data, Json, with_settings
 from tfctr.cli.printing import print_json, print_metrics
+from tfctr.errors import InputError
 from tfctr.settings import Settings
 
 
@@ -14,6 +15,8 @@ def train(data: Data, settings: Settings, json: Json = False) -> None:
 
 
 def train_and_print(data: Any, settings: Settings, json: bool) -> None:
+    if not settings.output:
+        raise InputError("Name the model's folder with --output, such as saved_models/clicks.")
     from tfctr.pipeline.runner import run
 
     result = run(data, settings)

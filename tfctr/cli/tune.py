@@ -1,7 +1,6 @@
 """`tfctr tune`"""
 
 import dataclasses
-import importlib.util
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,9 @@ import typer
 from tfctr.cli.options import Data, Json, with_settings
 from tfctr.cli.printing import print_json, print_table
 from tfctr.errors import InputError
-from tfctr.settings import DURATION, MODELS, Settings, parse_option, split_names
+from tfctr.model_names import is_function
+from tfctr.registry import MODELS
+from tfctr.settings import DURATION, Settings, parse_option, split_names
 
 
 @with_settings("Data", "Model", "Training")
@@ -37,8 +38,6 @@ def tune(
     """Search for better settings, and compare models. Run it again to search further."""
     seconds = parse_option("budget", DURATION, budget)
     names = [settings.model] if settings.model else _model_names(models)
-    if importlib.util.find_spec("optuna") is None:
-        raise InputError("Tuning needs Optuna. Install tfctr with its extra: pip install '.[tune]'.")
     if save_to.suffix != ".toml" or save_to.is_dir():  # So it can never replace a log.
         raise InputError(f"--output is the settings file to write, so it must end in .toml: {save_to}.")
     from tfctr.pipeline.artifacts import Store
@@ -54,11 +53,12 @@ def tune(
         results = tuning.tune(job, names, seconds, trials)
     dataclasses.replace(settings, unset=(), **results[0].options).save(save_to)
     if json:
-        print_json({"settings_file": save_to, "models": [dataclasses.asdict(result) for result in results]})
+        print_json({"settings_file": save_to, "models": list(map(vars, results))})
         return
     rows = [(r.model, r.trials, f"{r.default_loss:.4f}", f"{r.loss:.4f}", _shown(r.options)) for r in results]
     print_table(["model", "trials", "first loss", "best loss", "best settings"], rows)
-    print(f"To use the best: tfctr train DATA --config {save_to} --output DIR")
+    named_again = " --model FILE.py:FUNCTION" * is_function(settings.model)
+    print(f"To use the best: tfctr train DATA --config {save_to}{named_again} --output DIR")
 
 
 def _model_names(text: str) -> list[str]:
@@ -69,7 +69,7 @@ def _model_names(text: str) -> list[str]:
 
 def _shown(options: dict[str, object]) -> str:
     def text(value: object) -> str:
-        if isinstance(value, list):
+        if isinstance(value, tuple):
             return ",".join(map(str, value))
         return f"{value:.2g}" if isinstance(value, float) else str(value)
 

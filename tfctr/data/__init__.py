@@ -1,17 +1,6 @@
-"""Logs in any format, read into typed Arrow batches. Importing this does not import TensorFlow."""
+"""Logs in any format, read into typed Arrow batches."""
 
-import importlib
-from typing import Any
+import lazy_loader
 
-from tfctr.data import presets, synthetic
-from tfctr.data.outputs import GROUP, LABEL, TIME, WEIGHT, kept
-from tfctr.data.rows import Rows, read
-from tfctr.data.sparse import from_sparse
-
-__all__ = ["GROUP", "LABEL", "TIME", "WEIGHT", "Rows", "from_sparse", "kept", "presets", "read", "synthetic"]
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("from_tfds", "CriteoDisplayAds"):
-        return getattr(importlib.import_module("tfctr.data.tfds"), name)
-    raise AttributeError(f"module 'tfctr.data' has no attribute {name!r}")
+# The names in __init__.pyi load on first use, so that reading needs no TensorFlow.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from tfctr.data.names import listed, shorten
 from tfctr.data.outputs import Convert
-from tfctr.data.table import RawRows, plain
-from tfctr.data.values.faults import BadValues
+from tfctr.data.table import RawRows
 from tfctr.errors import InputError
+from tfctr.names import listed, shorten
 from tfctr.terminal import logger
+from tfctr.values.columns import plain
+from tfctr.values.faults import BadValues
 
 
 @dataclass

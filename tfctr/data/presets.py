@@ -6,7 +6,10 @@ import os
 from pathlib import Path
 
 from tfctr.errors import InputError
-from tfctr.schema import Categorical, Numeric, Schema, Timestamp
+from tfctr.features.categorical import Categorical
+from tfctr.features.numeric import Numeric
+from tfctr.features.timestamp import Timestamp
+from tfctr.schema import Schema
 
 _CRITEO_FEATURES = [*(Numeric(f"I{i}") for i in range(1, 14)), *(Categorical(f"C{i}") for i in range(1, 27))]
 _AVAZU_IDS = [

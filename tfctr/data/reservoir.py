@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from tfctr.data.table import decoded
+from tfctr.values.columns import decoded
 
 _SEED = 0x5A3B1E  # Not 0: a log that was generated from the same seed would be sampled by its values.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -15,12 +16,12 @@ import pyarrow as pa
 from tfctr.data.ahead import read_ahead, run_ahead
 from tfctr.data.bad_rows import Tally, convert_rows
 from tfctr.data.formats.libsvm import LibsvmTable
-from tfctr.data.names import match_names, no_such_column, not_one_log
-from tfctr.data.outputs import LABEL, TIME, WEIGHT, Output, outputs_of
+from tfctr.data.outputs import GROUP, LABEL, TIME, WEIGHT, Output, outputs_of
 from tfctr.data.sources import Opened, name_of, open_tables
 from tfctr.data.table import Parse, RawRows, Table
 from tfctr.errors import InputError
-from tfctr.schema import Schema, column_names
+from tfctr.names import column_names, match_names, no_such_column, not_one_log
+from tfctr.schema import Schema
 from tfctr.terminal import logger
 
 _MAX_THREADS = 4
@@ -51,7 +52,7 @@ def read(
         skip_bad_rows: Count and skip bad rows, where the default is to stop at the first.
         serving: Read only the features that a request holds.
 
-    >>> from tfctr.schema import Categorical, Schema
+    >>> from tfctr import Categorical, Schema
     >>> schema = Schema(label="click", features=[Categorical("site")])
     >>> [batch.to_pydict() for batch in read({"site": [7, None], "click": ["yes", "no"]}, schema)]
     [{'site': ['7', ''], '__label__': [1.0, 0.0]}]
@@ -62,7 +63,7 @@ def read(
         raise InputError(
             "The schema must be a tfctr.Schema. tfctr.data.presets.load_schema opens one by name."
         )
-    if labels and schema.label is None and schema.task != "ranking":
+    if labels and schema.label is None and not schema.objective.by_group:
         raise InputError("The schema names no label. Pass --label, or set label in the schema file.")
     outputs = outputs_of(schema, labels, column_names(keep), serving)
     expected = list(dict.fromkeys(output.column for output in outputs if output.required))
@@ -240,3 +241,16 @@ def _own_schema(source: Any) -> Schema:
     if not isinstance(table, LibsvmTable):
         raise InputError(f"{table.name} needs a schema. Only libffm and libsvm files are read without one.")
     return table.schema()
+
+
+def scoring_schema(source: Any, schema: Schema, skip_bad_rows: bool) -> Schema:
+    """The schema for rows that are only scored, which need not have the columns that steer training."""
+    rows = read(source, schema, skip_bad_rows=skip_bad_rows, serving=True)
+    if schema.weight and WEIGHT not in rows.columns:
+        logger.warning(f'{rows.name} has no column "{schema.weight}", so every row weighs the same.')
+    return dataclasses.replace(
+        schema,
+        time=None,
+        weight=schema.weight if WEIGHT in rows.columns else None,
+        group=schema.group if GROUP in rows.columns or schema.objective.by_group else None,
+    )

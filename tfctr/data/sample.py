@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.data.formats.memory import to_arrow
-from tfctr.data.names import match_names
 from tfctr.data.reservoir import Reservoir
-from tfctr.data.table import WINDOW_ROWS, Table, plain, rows_to_sample
+from tfctr.data.table import Table, rows_to_sample
 from tfctr.errors import InputError
+from tfctr.names import match_names
+from tfctr.values.columns import WINDOW_ROWS, plain
 
 SAMPLE_ROWS = 65_000
 _SAMPLE_FILES = 16

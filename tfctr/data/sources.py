@@ -17,10 +17,10 @@ from tfctr.data.formats.libsvm import LibsvmTable, is_libsvm
 from tfctr.data.formats.lines import DAMAGED, TextFile, open_bytes, read_head
 from tfctr.data.formats.memory import open_in_memory
 from tfctr.data.formats.parquet import ParquetTable
-from tfctr.data.names import loosely
 from tfctr.data.table import MAX_COLUMNS, Table
 from tfctr.data.table_formats import dead_files
 from tfctr.errors import InputError
+from tfctr.names import loosely
 from tfctr.schema import Schema
 
 

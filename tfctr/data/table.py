@@ -10,15 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from tfctr.data.files import partitions_of
+from tfctr.values.columns import plain
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 16 * 2**20
 MAX_COLUMNS = 10_000
-WINDOW_ROWS = 64  # A sample of a large file is made of runs of this many rows.
-_SAMPLE_ROW_BYTES = 1024  # Of longer rows, a sample takes fewer.
 
-# The meanings that a source can declare for a column.
-CATEGORY, LIST, AMOUNT, VECTOR = "category", "list", "amount", "vector"
+_SAMPLE_ROW_BYTES = 1024  # Of longer rows, a sample takes fewer.
 
 
 @dataclass
@@ -83,18 +81,6 @@ class Table:
         return raw
 
 
-def declared_by(kind: pa.DataType) -> str | None:
-    if pa.types.is_dictionary(kind):
-        return CATEGORY
-    return LIST if is_list(kind) and not pa.types.is_floating(kind.value_type) else None
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(
-        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
-    )
-
-
 def window_starts(start: int, end: int, length: int, count: int) -> np.ndarray:
     """Where `count` windows begin, one in each equal stretch. No stride, which rows might share."""
     stretch = (end - start) / count
@@ -113,26 +99,6 @@ def rows_per_batch(row_bytes: float) -> int:
 def numbered(name: str, unit: str, start: int) -> Callable[[int], str]:
     """`RawRows.locate` for a source whose rows are simply counted."""
     return lambda row: f"{name}, {unit} {start + row + 1:,}"
-
-
-def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """A column in one piece, with no dictionary or other wrapping."""
-    if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    if column.type == pa.uuid():
-        return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
-    if isinstance(column, pa.ExtensionArray):
-        column = column.storage
-    if pa.types.is_dictionary(column.type):
-        column = plain(column.dictionary).take(column.indices)
-    if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
-        return column.cast(pa.string())
-    return column.cast(pa.binary()) if pa.types.is_binary_view(column.type) else column
-
-
-def decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The rows, without the whole dictionaries that they point into."""
-    return pa.record_batch(list(map(plain, batch.columns)), batch.schema.names)
 
 
 def raw_rows(table: pa.Table | pa.RecordBatch, locate: Callable[[int], str]) -> RawRows:

@@ -14,10 +14,6 @@ import tensorflow_datasets as tfds
 from tfctr.data import LABEL, read
 from tfctr.data.presets import CRITEO
 from tfctr.errors import InputError
-from tfctr.schema import Numeric
-
-# TFDS otherwise asks Google Cloud Storage about every data set, even one that is built from local files.
-tfds.core.utils.gcs_utils._is_gcs_disabled = True
 
 
 def from_tfds(
@@ -56,7 +52,7 @@ class CriteoDisplayAds(tfds.core.GeneratorBasedBuilder):
     )
 
     def _info(self) -> tfds.core.DatasetInfo:
-        features = {f.name: np.float32 if isinstance(f, Numeric) else np.str_ for f in CRITEO.features}
+        features = {f.name: np.str_ if f.is_text else np.float32 for f in CRITEO.features}
         return tfds.core.DatasetInfo(
             builder=self,
             description=self.__doc__,

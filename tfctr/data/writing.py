@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tfctr.data.table import plain
-from tfctr.data.values.ids import to_text
+from tfctr.values.columns import plain
+from tfctr.values.ids import to_text
 from tfctr.whole_files import replacing
 
 _FORMULA = r"^[=+\-@\t\r\n]"

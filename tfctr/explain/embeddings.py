@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfctr import backend
+from tfctr.backend.internals import all_layers
 from tfctr.errors import InputError
-from tfctr.explain.slicing import embedding_layers
+from tfctr.features.base import FIRST_VALUE
 from tfctr.layers import FeatureEmbedding
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.preprocessing.vocabulary import FIRST_VALUE
 from tfctr.terminal import logger
 
 
@@ -58,7 +58,7 @@ def set_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any
 def _embedding(model: Any, encoder: FeatureEncoder) -> FeatureEmbedding:
     if isinstance(getattr(model, "embedding", None), FeatureEmbedding):
         model = model.embedding
-    layers = embedding_layers(model)
+    layers = all_layers(model, FeatureEmbedding)
     if layers != [model]:
         layers = [layer for layer in layers if layer.dim > 1]  # The others hold first-order weights.
     if len(layers) != 1:

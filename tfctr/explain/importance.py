@@ -7,17 +7,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from tfctr import metrics
-from tfctr.explain.slicing import Encoded, slices
 from tfctr.layout import PADDING
-from tfctr.losses import PairwiseLogistic
+from tfctr.models.scorer import Encoded, Scorer
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.schema import SparseRow
-
-LOSS_NAMES = {"binary": "log loss", "regression": "RMSE", "ranking": "pairwise loss"}
-_LARGEST_GROUP = 64  # Larger groups are cut into random pieces, since pairs grow with the square.
 
 
 def permutation_importance(
@@ -29,7 +22,7 @@ def permutation_importance(
     groups: np.ndarray | None = None,
     seed: int = 0,
 ) -> dict[str, float]:
-    """The rise in the task's loss (`LOSS_NAMES`) when each column is shuffled, largest first.
+    """The rise in the task's loss when each column is shuffled, largest first.
 
     Each field of a libffm row counts as a column.
 
@@ -37,44 +30,26 @@ def permutation_importance(
         model: A Keras model on the batch, or a function from a batch to predictions, as `Predictor.score` is.
         groups: For ranking, each row's group.
     """
-    task, rows = encoder.schema.task, len(batch["ids"])
-    random = np.random.default_rng(seed)
-    predict = _traced(model, batch) if isinstance(model, keras.Model) else model
+    task, rows, random = encoder.schema.objective, len(batch["ids"]), np.random.default_rng(seed)
+    predict = Scorer(model, encoder) if isinstance(model, keras.Model) else model
     by_row = random.permutation(rows)
-    if task == "ranking":
-        _, firsts, numbers = np.unique(
-            np.zeros(rows) if groups is None else groups, return_index=True, return_inverse=True
-        )
-        loss = _pairwise_loss(labels, weights, numbers, random)
-        first_of_group, by_group = firsts[numbers], random.permutation(firsts)[numbers]
-    else:
-        measure = metrics.log_loss if task == "binary" else metrics.rmse
+    _, firsts, numbers = np.unique(
+        np.zeros(rows) if groups is None else groups, return_index=True, return_inverse=True
+    )
+    first_of_group, by_group = firsts[numbers], random.permutation(firsts)[numbers]
+    known = {"labels": np.ravel(labels), "groups": numbers} | (
+        {} if weights is None else {"weights": np.ravel(weights)}
+    )
 
-        def loss(predictions: np.ndarray) -> float:
-            return measure(labels, predictions, weights)
+    def loss(predictions: np.ndarray) -> float:
+        return task.importance_loss({**known, "predictions": predictions})
 
     base, rises = loss(predict(batch)), {}
     for name, shuffle in _shuffles(encoder, batch):
         # A column of the query must stay the same within a group, where its own weight cancels.
-        of_query = task == "ranking" and _same(shuffle(first_of_group), batch)
+        of_query = task.by_group and _same(shuffle(first_of_group), batch)
         rises[name] = loss(predict(shuffle(by_group if of_query else by_row))) - base
     return dict(sorted(rises.items(), key=lambda item: -item[1]))
-
-
-def _traced(model: keras.Model, like: Encoded) -> Callable[[Encoded], np.ndarray]:
-    specs = {key: tf.TensorSpec([None, array.shape[1]], array.dtype) for key, array in like.items()}
-    call = tf.function(lambda batch: model(batch, training=False), input_signature=[specs], autograph=False)
-    return lambda batch: np.concatenate([np.ravel(call(part)) for part in slices(model, batch)])
-
-
-def _pairwise_loss(
-    labels: np.ndarray, weights: np.ndarray | None, groups: np.ndarray, random: np.random.Generator
-) -> Callable[[np.ndarray], float]:
-    order = np.lexsort((random.random(len(groups)), groups))
-    places = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    targets = np.column_stack([np.ravel(labels)[order], np.cumsum(places % _LARGEST_GROUP == 0)])
-    loss, ordered_weights = PairwiseLogistic(), None if weights is None else np.ravel(weights)[order]
-    return lambda scores: float(loss(targets, scores[order, None], ordered_weights))
 
 
 def _same(one: Encoded, other: Encoded) -> bool:
@@ -87,7 +62,7 @@ def _shuffles(
     """Each column's name, and a function that gives row r that column's value from row `donors[r]`."""
     for index, feature in enumerate(encoder.schema.features):
         slots = np.flatnonzero(encoder.slot_columns == index)
-        if isinstance(feature, SparseRow) and "fields" in batch:
+        if feature.has_own_fields and "fields" in batch:
             for field in encoder.fields_of[feature.name]:
                 yield field.name, _shuffle(batch, slots, encoder.layout.index(field.name))
         else:

@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from keras import ops
 
 from tfctr.errors import InputError
-from tfctr.explain.slicing import Encoded, slices
-from tfctr.layers import Slots, pool_fields
-from tfctr.layers.slots import Tensor
-from tfctr.models import FFM, FM, DeepFM, Linear, Poly2
+from tfctr.layers import Slots
+from tfctr.models.base import shortcut
+from tfctr.models.scorer import Encoded, slices
 from tfctr.preprocessing.encoder import FeatureEncoder
 
 
@@ -66,21 +64,21 @@ class Contributions:
 
 
 def can_split(model: Any) -> bool:
-    """A subclass may score in its own way, so the type must match exactly."""
-    return type(model) in (Linear, Poly2, FM, FFM, DeepFM)
+    return shortcut(model, "terms") is not None
 
 
 def check_can_split(model: Any) -> None:
     if not can_split(model):
         raise InputError(
-            f"The score of a {type(model).__name__} cannot be split: only Linear, Poly2, FM, FFM and DeepFM "
-            "have known terms. Permutation importance works for any model."
+            f"The score of a {type(model).__name__} cannot be split: its class defines no `terms`, as the "
+            "built-in models do. Permutation importance works for any model."
         )
 
 
 def contributions(model: Any, batch: Encoded) -> Contributions:
     """Split the scores of encoded rows.
 
+    >>> from tfctr import FM
     >>> model = FM([2, 2], embedding_dim=1)
     >>> _ = model.embedding.table.assign([[1.0], [2.0], [3.0], [4.0]])
     >>> contributions(model, {"ids": np.array([[1, 0]])}).pairs.tolist()
@@ -102,7 +100,7 @@ def pair_strengths(model: Any, batch: Encoded) -> np.ndarray | None:
     The result is symmetric, `[fields, fields]`. It is None for a model with no pair terms to show.
     """
     rows = len(batch["ids"])
-    if not can_split(model) or type(model) is Linear or not rows:
+    if not can_split(model) or not rows:
         return None
     sums, squares = np.zeros((2, model.layout.num_fields, model.layout.num_fields))
     for part in split_slices(model, batch):
@@ -110,7 +108,7 @@ def pair_strengths(model: Any, batch: Encoded) -> np.ndarray | None:
         sums += pairs.sum(axis=0)
         squares += np.einsum("rfg,rfg->fg", pairs, pairs)
     deviations = np.sqrt(np.maximum(squares / rows - (sums / rows) ** 2, 0))
-    return np.maximum(deviations, deviations.T)
+    return np.maximum(deviations, deviations.T) if squares.any() else None
 
 
 def split_slices(model: Any, batch: Encoded) -> Iterator[Contributions]:
@@ -121,72 +119,10 @@ def split_slices(model: Any, batch: Encoded) -> Iterator[Contributions]:
 
 def _split(model: Any, slots: Slots) -> Contributions:
     rows, count = slots.rows.shape[0], model.layout.num_fields
-    fields, pairs = np.zeros((rows, count), np.float32), np.zeros((rows, count, count), np.float32)
-    bias, higher_order, deep = np.zeros((3, rows), np.float32)
-    if not rows:
-        return Contributions(model.layout.names, bias, fields, pairs, higher_order, deep)
-    weights, factors = model.lookup(slots)
-    if model.has_linear:
-        bias, fields = bias + model.bias.numpy(), _pooled(model, weights, slots)
-    if isinstance(model, Poly2):
-        pairs = _hashed_pairs(model, slots)
-    elif isinstance(model, FFM):
-        pairs = _field_aware_pairs(model, factors, slots)
-    elif isinstance(model, FM):
-        second, *others = ops.split(factors, model.order - 1, axis=2)
-        pairs = _factor_pairs(model, second, slots)
-        for layer, block in zip(model.interactions[1:], others, strict=True):
-            higher_order = higher_order + ops.convert_to_numpy(layer(block))[:, 0]
-    elif isinstance(model, DeepFM):
-        # The sum head is the concat head with weights of 1 on the FM's terms.
-        kernel, fm_width = model.output_layer.kernel.numpy()[:, 0], count + model.embedding_dim
-        if model.head == "sum":
-            kernel = np.concatenate([np.ones(fm_width, np.float32), kernel])
-        on_fields, on_factors, on_hidden = np.split(kernel, [count, fm_width])
-        fields, pairs = fields * on_fields, _factor_pairs(model, factors, slots, on_factors)
-        deep = ops.convert_to_numpy(ops.cast(model.deep(factors, slots.fields), "float32")) @ on_hidden
-    scale, shift = model.calibration.numpy()
-    terms = (scale * term for term in (fields, pairs, higher_order, deep))
-    return Contributions(model.layout.names, scale * bias + shift, *terms)
-
-
-def _pooled(model: Any, x: Tensor, slots: Slots) -> np.ndarray:
-    return ops.convert_to_numpy(pool_fields(x, slots.fields, model.layout.num_fields))
-
-
-def _slot_fields(slots: Slots) -> np.ndarray:
-    return np.broadcast_to(np.asarray(slots.fields), tuple(slots.rows.shape))
-
-
-def _once_each(between: np.ndarray, within: np.ndarray) -> np.ndarray:
-    pairs, diagonal = np.triu(between), np.arange(within.shape[1])
-    pairs[:, diagonal, diagonal] = within
-    return pairs
-
-
-def _factor_pairs(model: Any, factors: Tensor, slots: Slots, on_factors: Any = 1.0) -> np.ndarray:
-    sums, squares = _pooled(model, factors, slots), _pooled(model, ops.square(factors), slots)
-    within = 0.5 * np.sum((np.square(sums) - squares) * on_factors, axis=2)
-    return _once_each((sums * on_factors) @ sums.transpose(0, 2, 1), within)
-
-
-def _field_aware_pairs(model: FFM, factors: Tensor, slots: Slots) -> np.ndarray:
-    (rows, width), count, k = slots.rows.shape, model.layout.num_fields, model.embedding_dim
-    sums = _pooled(model, factors, slots).reshape(rows, count, count, k)  # [rows, f, g, k]
-    by_field = ops.convert_to_numpy(factors).reshape(rows, width, count, k)
-    own = by_field[np.arange(rows)[:, None], np.arange(width), _slot_fields(slots)]  # [rows, slots, k]
-    own_sums = np.einsum("rffk->rfk", sums)
-    within = 0.5 * np.sum(np.square(own_sums) - _pooled(model, np.square(own), slots), axis=2)
-    pairs = _once_each(np.einsum("rfgk,rgfk->rfg", sums, sums), within)
-    if not model.normalize:
-        return pairs
-    norms = np.square(ops.convert_to_numpy(slots.values)).sum(axis=1)
-    return pairs / np.where(norms > 0, norms, 1)[:, None, None]
-
-
-def _hashed_pairs(model: Poly2, slots: Slots) -> np.ndarray:
-    (rows, width), count = slots.rows.shape, model.layout.num_fields
-    left, right = (_slot_fields(slots)[:, side] for side in np.triu_indices(width, 1))
-    cells = (np.arange(rows)[:, None] * count + np.minimum(left, right)) * count + np.maximum(left, right)
-    sums = np.bincount(cells.ravel(), ops.convert_to_numpy(model.pair_terms(slots)).ravel(), rows * count**2)
-    return sums.reshape(rows, count, count).astype(np.float32)
+    shapes = {"bias": (), "fields": (count,), "pairs": (count, count), "higher_order": (), "deep": ()}
+    found, (scale, shift) = model.terms(slots) if rows else {}, model.calibration.numpy()
+    terms = {
+        name: np.zeros((rows, *shape), np.float32) + scale * found.get(name, 0)
+        for name, shape in shapes.items()
+    }
+    return Contributions(model.layout.names, terms.pop("bias") + shift, **terms)

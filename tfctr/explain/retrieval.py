@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from keras import ops
 from numpy.typing import ArrayLike
 
 from tfctr import data, metrics
 from tfctr.errors import InputError
-from tfctr.explain.slicing import slices
+from tfctr.features.base import Feature
 from tfctr.layout import PADDING
 from tfctr.models import FM
+from tfctr.models.base import shortcut
+from tfctr.models.scorer import slices
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.schema import Feature, Schema, Timestamp, Tokens, Vector
+from tfctr.schema import Schema
 
 _SCORES_AT_ONCE = 2**22
 
@@ -34,7 +34,7 @@ class Retriever:
     """
 
     def __init__(self, model: FM, encoder: FeatureEncoder, item_columns: Sequence[str]) -> None:
-        if type(model) is not FM or model.order != 2:
+        if shortcut(model, "fused_fields") != 1 or model.embedding is None:
             raise InputError("Query and item vectors need an FM of order 2. Train with --model fm.")
         self.model, self.encoder = model, encoder
         names = [item_columns] if isinstance(item_columns, str) else item_columns
@@ -60,11 +60,11 @@ class Retriever:
     def _side(self, source: Any, features: Sequence[Feature], own: np.ndarray) -> list[np.ndarray]:
         """The sum of the factors, `[rows, k]`, and the raw score, `[rows, 1]`, of one side's slots alone."""
         model, parts = self.model, []
-        alone = [dataclasses.replace(f, shares=None) if isinstance(f, Tokens) else f for f in features]
+        alone = [feature.alone() for feature in features]
         others = [f for f in self.encoder.schema.served_features if f not in features]
         for rows in data.read(source, Schema(features=alone)):
             for feature in others:
-                rows = rows.append_column(feature.name, _missing(feature, len(rows)))
+                rows = rows.append_column(feature.name, feature.to_arrow(feature.missing(len(rows))))
             batch = self.encoder.encode(rows)
             for part in slices(model, {**batch, "ids": np.where(own, batch["ids"], PADDING)}):
                 weights, factors = model.lookup(part)
@@ -72,14 +72,6 @@ class Retriever:
                 parts.append(ops.convert_to_numpy(ops.hstack([ops.sum(factors, axis=1), score])))
         joined = np.concatenate([np.empty((0, model.embedding_dim + 1), np.float32), *parts])
         return np.hsplit(joined, [model.embedding_dim])
-
-
-def _missing(feature: Feature, rows: int) -> pa.Array:
-    if isinstance(feature, Tokens):
-        return pa.repeat("", rows)
-    if isinstance(feature, Vector):
-        return pa.FixedSizeListArray.from_arrays(np.full(rows * feature.dim, np.nan, np.float32), feature.dim)
-    return pa.array(np.full(rows, np.nan, np.float64 if isinstance(feature, Timestamp) else np.float32))
 
 
 def top_k(

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from tfctr.chunks import Chunk, batch_of
 from tfctr.data import GROUP
-from tfctr.data.table import decoded
 from tfctr.errors import InputError
-from tfctr.explain.importance import LOSS_NAMES, permutation_importance
+from tfctr.explain.importance import permutation_importance
 from tfctr.explain.parts import pair_strengths, split_slices
-from tfctr.explain.slicing import Encoded
+from tfctr.features.strings import fingerprint_column
+from tfctr.models.scorer import Encoded
 from tfctr.preprocessing.datasets import encode_chunk
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.preprocessing.strings import fingerprint_column
+from tfctr.values.columns import decoded
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ def summarize(
     `predict` scores encoded rows in the model's place. A model of positives alone needs `add_negatives`,
     which makes each encoded row a labelled group.
     """
-    chosen, count = _sample(rows, sample, by_group=encoder.schema.task == "ranking")
+    chosen, count = _sample(rows, sample, by_group=encoder.schema.objective.by_group)
     chunk = encode_chunk(encoder.encode, chosen)
     labelled, importance, pairs = add_negatives(chunk) if add_negatives else chunk, None, []
     if len(labelled.get("labels", ())):
@@ -53,7 +53,7 @@ def summarize(
         names = encoder.layout.names
         pairs = [(names[f], names[g], float(strengths[f, g])) for f, g in np.argwhere(np.triu(strengths))]
     pairs.sort(key=lambda pair: -pair[2])
-    return Summary(count, len(chosen), LOSS_NAMES[encoder.schema.task], importance, pairs)
+    return Summary(count, len(chosen), encoder.schema.objective.importance_name, importance, pairs)
 
 
 def split_rows(

@@ -1,14 +1,14 @@
 """Layers for building a click model, and the two steps that they share."""
 
+from tfctr.backend.optional_inputs import allow_absent_keys
+from tfctr.backend.trial_call import check_before_steps
 from tfctr.layers.embedding import FeatureEmbedding
 from tfctr.layers.field_aware import FieldAwareInteraction
 from tfctr.layers.fm import FMInteraction
-from tfctr.layers.optional_inputs import allow_absent_keys
 from tfctr.layers.pooling import pool_fields
 from tfctr.layers.slots import Slots
-from tfctr.layers.trial_call import check_before_steps
 
 allow_absent_keys()
-check_before_steps()
+check_before_steps(FeatureEmbedding)
 
 __all__ = ["FMInteraction", "FeatureEmbedding", "FieldAwareInteraction", "Slots", "pool_fields"]

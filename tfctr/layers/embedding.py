@@ -1,5 +1,6 @@
 """One table for all fields."""
 
+import contextvars
 import random
 from typing import Any
 
@@ -13,6 +14,8 @@ from tfctr.layers.slots import Batch, Slots, Tensor, unpack
 from tfctr.layout import FeatureLayout
 
 _PIECE = 2**23  # Numbers drawn at a time.
+# While an export is traced: by the id of a table, the quantized one that is read in its place.
+STAND_INS = contextvars.ContextVar[dict[int, Any]]("stand_ins")
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -77,8 +80,16 @@ class FeatureEmbedding(keras.layers.Layer):
         ]
         return ops.concatenate(pieces)
 
-    def gather(self, rows: Tensor, scale: Tensor | None = None) -> Tensor:
+    @property
+    def numbers_a_slot(self) -> int:
+        return self.dim
+
+    def gather(self, rows: Tensor, scale: Tensor | None = None, padded: bool = True) -> Tensor:
         """`table[rows] * scale[..., None]`, with zeros for row -1. Every read of the table is made here."""
+        if stand_in := STAND_INS.get({}).get(id(self.table)):
+            return stand_in.gather(rows, scale)
+        if scale is None and not padded:
+            return backend.read_rows(self.table, rows)
         dense = self.l2 and backend.needs_dense_penalty()
         self.table.regularizer = keras.regularizers.L2(self.l2) if dense else None
         return backend.gather_rows(self.table, rows, scale)

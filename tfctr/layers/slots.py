@@ -9,12 +9,11 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
-from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
-from tfctr import backend
+from tfctr.backend.internals import in_symbolic_scope, known_value
+from tfctr.batch_checks import FITTING, check_ids, check_keys
 from tfctr.chunks import BATCH_KEYS
 from tfctr.errors import InputError
-from tfctr.layers.mistakes import FITTING, check_ids, check_keys
 from tfctr.layout import PADDING, FeatureLayout
 
 Tensor = Any
@@ -28,6 +27,7 @@ class Slots:
     rows: Tensor  # int32 [batch, slots]: the table row, or -1 for padding
     scale: Tensor | None  # float32 [batch, slots]: the value, 0 for padding. None if the batch has no values
     fields: tuple[int, ...] | Tensor  # the layout's order, or int32 [batch, slots] if the batch gives fields
+    padded: bool = True  # False promises that no row is -1, which spares a request some ops
 
     @classmethod
     def of(cls, layout: FeatureLayout, batch: Batch | Slots, mask: Any = None) -> Slots:
@@ -51,6 +51,11 @@ class Slots:
             present = ops.logical_and(present, mask)
         scale = None if values is None else ops.where(present, ops.cast(values, "float32"), 0.0)
         return cls(ops.where(present, ids + offsets, PADDING), scale, fields)
+
+    @classmethod
+    def plain(cls, layout: FeatureLayout, ids: Tensor) -> Slots:
+        """For ids that are known to lie inside their fields, as encoded categories, bins and times do."""
+        return cls(ids + layout.offsets[layout.slot_fields], None, tuple(layout.slot_fields.tolist()), False)
 
     @property
     def values(self) -> Tensor:
@@ -94,7 +99,7 @@ def unpack(layout: FeatureLayout, batch: Batch) -> tuple[Tensor, Tensor | None, 
 
 def _check_known_ids(layout: FeatureLayout, ids: Tensor, fields: Tensor | None, mask: Tensor | None) -> None:
     """Only an eager call has numbers to check."""
-    known = [backend.known_value(x) for x in (ids, fields, mask) if x is not None]
+    known = [known_value(x) for x in (ids, fields, mask) if x is not None]
     if not in_symbolic_scope() and all(x is not None for x in known):
         ids = np.asarray(ids) if mask is None else np.where(mask, ids, PADDING)
         check_ids(layout, ids, None if fields is None else np.asarray(fields), FITTING.get())

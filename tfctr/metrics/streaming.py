@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfctr import backend
+from tfctr.backend.internals import known_value, logits_of
 from tfctr.errors import InputError
 from tfctr.metrics.exact import LOWEST_RATE, ROUNDING, SMALLEST_PROBABILITY
 
@@ -43,7 +43,7 @@ class _Totals(keras.metrics.Metric):
         return ops.any(ops.abs(predictions - 0.5) > 0.5 + ROUNDING)
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> None:
-        if self.from_logits and hasattr(y_pred, "_keras_logits"):  # Keras's mark on a sigmoid's output
+        if self.from_logits and logits_of(y_pred) is not None:
             raise InputError(f"The model ends in a sigmoid, so drop from_logits from {type(self).__name__}.")
         labels, predictions, weights = (
             ops.reshape(ops.cast(ops.convert_to_tensor(x), self.dtype), (-1,))
@@ -55,7 +55,7 @@ class _Totals(keras.metrics.Metric):
         self.totals.assign_add(totals)
 
     def result(self) -> Tensor:
-        totals = backend.known_value(ops.convert_to_tensor(self.totals))
+        totals = known_value(ops.convert_to_tensor(self.totals))
         if totals is not None and (totals == -math.inf).all():
             kind = type(self).__name__
             raise InputError(

@@ -1,20 +1,29 @@
 """What all the models share: tables, bias, penalty, calibration and activation."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfctr.layers import FeatureEmbedding, Slots
 from tfctr.layers.slots import Batch, Tensor, unpack
 from tfctr.layout import FeatureLayout
 
+DEFAULT_L2 = 1e-5
+
 
 class CTRModel(keras.Model):
     """A batch to `[batch, 1]`: `activation(score * scale + shift)`, with `calibration` = (scale, shift).
 
-    A subclass adds its weights in its constructor, and defines `score`.
+    A subclass adds its weights in its constructor, and defines `score`, perhaps with a `training` argument.
+    It may also define any of the following, which `shortcut` looks up:
+
+    - `terms(slots)`: the parts of the score, for `tfctr.explain`;
+    - `score_candidates(slots, common, own)`: the score, with the work on shared slots done once;
+    - `fused_fields`: how many vectors an id has, if the fused solver's formula is the model's.
 
     Args:
         layout: A `FeatureLayout`, or a list of field sizes.
@@ -26,12 +35,13 @@ class CTRModel(keras.Model):
     """
 
     options: ClassVar[tuple[str, ...]] = ()  # A subclass's own arguments, which `get_config` saves.
+    survives_new_ids: ClassVar[bool] = True  # whether its weights keep their meaning as vocabularies grow
 
     def __init__(
         self,
         layout: Any,
         *,
-        l2: float = 1e-5,
+        l2: float = DEFAULT_L2,
         linear_l2: float | None = None,
         activation: Any = "sigmoid",
         bounds: Sequence[float] | None = None,
@@ -113,7 +123,7 @@ class CTRModel(keras.Model):
         """
         slots = self.slots(batch)
         weights, factors = (
-            None if layer is None else layer.gather(slots.rows, slots.scale)
+            None if layer is None else layer.gather(slots.rows, slots.scale, slots.padded)
             for layer in (self.linear_embedding, self.embedding)
         )
         return None if weights is None else ops.squeeze(weights, axis=2), factors
@@ -133,7 +143,12 @@ class CTRModel(keras.Model):
         return ops.clip(prediction, *self.bounds) if self.bounds else prediction
 
     def call(self, batch: Batch, training: bool | None = None, mask: Any = None) -> Tensor:
-        return self.activate(self.score(Slots.of(self.layout, batch, mask)))
+        mode = {"training": training} if "training" in inspect.signature(self.score).parameters else {}
+        return self.activate(self.score(Slots.of(self.layout, batch, mask), **mode))
+
+    def old_rows(self, weight: Any, rows: int, old_layout: FeatureLayout) -> np.ndarray:
+        """Where a weight's first `rows` rows go in a warm start that adds fields."""
+        return np.arange(rows)
 
     def build(self, input_shape: Any = None) -> None:
         """Nothing is left to build: the layout fixes every shape."""
@@ -158,3 +173,13 @@ class CTRModel(keras.Model):
             "seed": self.seed,
             **{name: getattr(self, name) for name in self.options},
         }
+
+
+def shortcut(model: Any, name: str) -> Any:
+    """One of `CTRModel`'s optional members, or None. A subclass may score differently, so it gets none."""
+    return getattr(model, name) if name in vars(type(model)) else None
+
+
+def reads_slots(model: Any) -> bool:
+    """Whether `activate(score(slots))` is the model's prediction."""
+    return type(model).call is CTRModel.call

@@ -1,16 +1,22 @@
 """A factorization machine and a network on one table."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfctr.errors import InputError
 from tfctr.layers import FMInteraction, Slots, pool_fields
 from tfctr.layers.dropout import PooledDropout
 from tfctr.layers.slots import Batch, Tensor
+from tfctr.layout import FeatureLayout
+from tfctr.lazy import tf
 from tfctr.models.base import CTRModel
+from tfctr.models.candidates import Side, look_up, pair_terms, total
+from tfctr.models.kind import FEW_ROWS, Log, ModelKind
+from tfctr.models.terms import Terms, factor_pairs, pooled
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -90,5 +96,84 @@ class DeepFM(CTRModel):
         hidden = self.deep(factors, slots.fields, training)
         return self.combine(weights, self.interaction(factors), hidden, slots.fields)
 
-    def call(self, batch: Batch, training: bool | None = None, mask: Any = None) -> Tensor:
-        return self.activate(self.score(Slots.of(self.layout, batch, mask), training))
+    def old_rows(self, weight: Any, rows: int, old_layout: FeatureLayout) -> np.ndarray:
+        """The concat head's first inputs are one a field."""
+        places, old_fields = np.arange(rows), old_layout.num_fields
+        if self.head == "concat" and weight is self.output_layer.kernel:
+            places[old_fields:] += self.layout.num_fields - old_fields
+        return places
+
+    def terms(self, slots: Slots) -> Terms:
+        weights, factors = self.lookup(slots)
+        kernel, count = self.output_layer.kernel.numpy()[:, 0], self.layout.num_fields
+        if self.head == "sum":  # It is the concat head with weights of 1 on the FM's terms.
+            kernel = np.concatenate([np.ones(count + self.embedding_dim, np.float32), kernel])
+        on_fields, on_factors, on_hidden = np.split(kernel, [count, count + self.embedding_dim])
+        return {
+            "bias": self.bias.numpy(),
+            "fields": pooled(self, weights, slots) * on_fields,
+            "pairs": factor_pairs(self, factors, slots, on_factors),
+            "deep": ops.convert_to_numpy(ops.cast(self.deep(factors, slots.fields), "float32")) @ on_hidden,
+        }
+
+    def score_candidates(self, slots: Slots, common: Side, own: Side) -> Tensor | None:
+        if not (self.hidden_layers and isinstance(slots.fields, tuple)):
+            return None
+        first, *others = self.hidden_layers
+        # The network reads a candidate's factors side by side, so these are looked up by candidate.
+        turned = Side(
+            tf.transpose(own.rows), None if own.scale is None else tf.transpose(own.scale), own.fields
+        )
+        shared, factors = look_up(self.embedding, common, turned)
+        by_field = pool_fields(
+            tf.reshape(shared, [1, *shared.shape[::2]]), common.fields, self.layout.num_fields
+        )
+        bias = tf.reshape(tf.reshape(by_field, [1, -1]) @ first.kernel.value, [-1]) + first.bias.value
+        hidden = first.activation(tf.nn.bias_add(self._own_product(factors, own.fields), bias))
+        for layer in others:
+            hidden = layer(hidden)
+        pairs = pair_terms(shared, factors, own_axis=1)
+        if self.head == "sum":
+            weights, pairs = (
+                total(*look_up(self.linear_embedding, common, own)),
+                tf.reduce_sum(pairs, 1, True),
+            )
+        else:
+            weights = tf.squeeze(self.linear_embedding.gather(slots.rows, slots.scale, slots.padded), axis=2)
+        return self.combine(weights, pairs, hidden, slots.fields)
+
+    def _own_product(self, factors: Tensor, fields: Tensor) -> Tensor:
+        """The candidates' own fields times their rows of the first layer's kernel."""
+        kernel, rows = self.hidden_layers[0].kernel.value, tf.shape(factors)[0]
+        if any(field.slots != 1 for field in self.layout.fields):
+            fields, places = tf.unique(fields)
+            segments = tf.range(rows)[:, None] * tf.size(fields) + places
+            factors = tf.math.unsorted_segment_sum(factors, segments, rows * tf.size(fields))
+        width, units = tf.size(fields) * self.embedding_dim, kernel.shape[1]
+        by_field = tf.reshape(kernel, [self.layout.num_fields, -1])
+        return tf.reshape(factors, [rows, width]) @ tf.reshape(tf.gather(by_field, fields), [width, units])
+
+
+class DeepFMKind(ModelKind):
+    name, network = "deepfm", DeepFM
+    margin = 5e-3  # Validation flatters a network more, and it is slower to serve.
+    choices: ClassVar = {
+        **ModelKind.choices,
+        "hidden_units": [(64,), (128, 64), (256, 128), (256,) * 3, (400,) * 3],
+    }
+
+    def build(self, layout: FeatureLayout, precision: str = "float32", **options: Any) -> DeepFM:
+        return DeepFM(layout, dtype="mixed_bfloat16" if precision == "bfloat16" else "float32", **options)
+
+    def defaults(self, log: Log) -> dict[str, Any]:
+        if not log.small:
+            return super().defaults(log)
+        units = (256,) * 3 if log.rows > FEW_ROWS else (128, 64)
+        return super().defaults(log) | {
+            "embedding_dim": log.width_to_fill(256, 16, 64),
+            "hidden_units": units,
+        }
+
+    def penalty(self, log: Log, usual: float) -> float:
+        """With few fields, a network soon knows each combination by heart. Above 3e-3, its factors stay 0."""
+        return max(usual, min(usual * min(24 / log.layout.num_fields, 4) ** 2, 3e-3))

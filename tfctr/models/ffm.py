@@ -1,13 +1,16 @@
 """The field-aware factorization machine."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfctr.layers import FieldAwareInteraction, Slots
 from tfctr.layers.slots import Batch, Tensor
 from tfctr.models.base import CTRModel
+from tfctr.models.kind import Log, ShallowKind
+from tfctr.models.terms import Terms, first_order, once_each, pooled, slot_fields
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -55,5 +58,38 @@ class FFM(CTRModel):
         pairs = self.interaction(factors, slots)
         return self.linear(weights) + pairs if self.has_linear else pairs
 
+    @property
+    def fused_fields(self) -> int:
+        return self.layout.num_fields
+
+    def terms(self, slots: Slots) -> Terms:
+        weights, factors = self.lookup(slots)
+        return {**first_order(self, weights, slots), "pairs": self._pairs(factors, slots)}
+
+    def _pairs(self, factors: Tensor, slots: Slots) -> np.ndarray:
+        (rows, width), count, k = slots.rows.shape, self.layout.num_fields, self.embedding_dim
+        sums = pooled(self, factors, slots).reshape(rows, count, count, k)  # [rows, f, g, k]
+        by_field = ops.convert_to_numpy(factors).reshape(rows, width, count, k)
+        own = by_field[np.arange(rows)[:, None], np.arange(width), slot_fields(slots)]  # [rows, slots, k]
+        own_sums = np.einsum("rffk->rfk", sums)
+        within = 0.5 * np.sum(np.square(own_sums) - pooled(self, np.square(own), slots), axis=2)
+        pairs = once_each(np.einsum("rfgk,rgfk->rfg", sums, sums), within)
+        if not self.normalize:
+            return pairs
+        norms = np.square(ops.convert_to_numpy(slots.values)).sum(axis=1)
+        return pairs / np.where(norms > 0, norms, 1)[:, None, None]
+
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "linear": self.has_linear}
+
+
+class FFMKind(ShallowKind):
+    name, network, penalty_strength = "ffm", FFM, 2.0
+    choices: ClassVar = {"embedding_dim": [2, 4, 8, 16, 32]}
+
+    def defaults(self, log: Log) -> dict[str, Any]:
+        return super().defaults(log) | {"embedding_dim": log.width_to_fill(64, 4, 32)}
+
+    def is_worth_trying(self, given: Any, log: Log) -> bool:
+        """With few rows it often beats a network, but only the fused solver makes it quick."""
+        return log.fused and log.layout.num_fields <= 64 and not (given.head or given.precision)

@@ -3,12 +3,17 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfctr.errors import InputError
-from tfctr.layers import FMInteraction
+from tfctr.layers import FMInteraction, Slots
 from tfctr.layers.slots import Batch, Tensor
+from tfctr.lazy import tf
 from tfctr.models.base import CTRModel
+from tfctr.models.candidates import Side, look_up, pair_terms, total
+from tfctr.models.kind import Log, ShallowKind
+from tfctr.models.terms import Terms, factor_pairs, first_order
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -46,3 +51,35 @@ class FM(CTRModel):
     def score(self, batch: Batch) -> Tensor:
         weights, factors = self.lookup(batch)  # [batch, slots], [batch, slots, k]
         return self.linear(weights) + self.interaction(factors)
+
+    @property
+    def fused_fields(self) -> int | None:
+        return 1 if self.order == 2 else None
+
+    def terms(self, slots: Slots) -> Terms:
+        weights, factors = self.lookup(slots)
+        second, *others = ops.split(factors, self.order - 1, axis=2)
+        higher = (np.ravel(layer(block)) for layer, block in zip(self.interactions[1:], others, strict=True))
+        pairs = factor_pairs(self, second, slots)
+        return {
+            **first_order(self, weights, slots),
+            "pairs": pairs,
+            "higher_order": sum(higher, np.zeros(1, np.float32)),
+        }
+
+    def score_candidates(self, slots: Slots, common: Side, own: Side) -> Tensor | None:
+        if self.order > 2:
+            return None
+        pairs = tf.reduce_sum(pair_terms(*look_up(self.embedding, common, own)), axis=1, keepdims=True)
+        return self.linear(total(*look_up(self.linear_embedding, common, own))) + pairs
+
+
+class FMKind(ShallowKind):
+    name, network, penalty_strength = "fm", FM, 8.0
+
+    def defaults(self, log: Log) -> dict[str, Any]:
+        """With a good penalty, spare factors cost only time, which there is on a small log."""
+        return super().defaults(log) | {"embedding_dim": 64 if log.small and log.fused else 16}
+
+    def can_fuse(self, given: Any) -> bool:
+        return given.order in (None, 2)

@@ -11,6 +11,8 @@ from tfctr.layers import Slots
 from tfctr.layers.slots import Batch, Tensor
 from tfctr.layout import PADDING
 from tfctr.models.base import CTRModel
+from tfctr.models.kind import ShallowKind
+from tfctr.models.terms import Terms, first_order, slot_fields
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -23,6 +25,7 @@ class Poly2(CTRModel):
     """
 
     options = ("num_buckets",)
+    survives_new_ids = False  # Pairs are hashed by their table rows, which move.
 
     def __init__(self, layout: Any, num_buckets: int = 2**20, **kwargs: Any) -> None:
         super().__init__(layout, **kwargs)
@@ -43,6 +46,29 @@ class Poly2(CTRModel):
         slots = self.slots(batch)
         weights, _ = self.lookup(slots)
         return self.linear(weights) + ops.sum(self.pair_terms(slots), axis=1, keepdims=True)
+
+    @property
+    def numbers_a_slot(self) -> int:
+        return 4 * self.layout.num_slots
+
+    def terms(self, slots: Slots) -> Terms:
+        return {**first_order(self, self.lookup(slots)[0], slots), "pairs": self._pairs(slots)}
+
+    def _pairs(self, slots: Slots) -> np.ndarray:
+        (rows, width), count = slots.rows.shape, self.layout.num_fields
+        left, right = (slot_fields(slots)[:, side] for side in np.triu_indices(width, 1))
+        cells = (np.arange(rows)[:, None] * count + np.minimum(left, right)) * count + np.maximum(left, right)
+        sums = np.bincount(
+            cells.ravel(), ops.convert_to_numpy(self.pair_terms(slots)).ravel(), rows * count**2
+        )
+        return sums.reshape(rows, count, count).astype(np.float32)
+
+
+class Poly2Kind(ShallowKind):
+    name, network, penalty_strength = "poly2", Poly2, 16.0
+
+    def count_terms(self, slots: int) -> float:
+        return slots**2 / 2
 
 
 def _mix(x: Tensor) -> Tensor:

@@ -21,6 +21,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from tfctr.errors import InputError
+from tfctr.registry import FEATURES, MODELS, TASKS
+from tfctr.strict_json import digest_of
 from tfctr.terminal import logger
 from tfctr.whole_files import flush
 
@@ -28,14 +30,9 @@ _SPARE = 1  # artifacts of each component that stay besides those in use
 _SIZES_FILE = "sizes.json"
 
 
-def digest_of(data: Any) -> str:
-    """A short name for some JSON data."""
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
-
-
 def key_of(inputs: Any) -> str:
     """The same, for this very code: another release, or an edited checkout, may make something else of it."""
-    return digest_of([code_digest(), inputs])
+    return digest_of([code_digest(), [kinds.added_source for kinds in (TASKS, MODELS, FEATURES)], inputs])
 
 
 @functools.cache
@@ -126,6 +123,10 @@ class Store:
 
     def has(self, component: str, inputs: Any) -> bool:
         return Artifact(self._path(component, inputs)).is_whole
+
+    def discard(self, component: str, inputs: Any) -> None:
+        """The finished artifact only. What an interrupted build left can still be resumed."""
+        shutil.rmtree(self._path(component, inputs), ignore_errors=True)
 
     def _path(self, component: str, inputs: Any) -> Path:
         return self.folder / f"{component}-{key_of(inputs)}"

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from tfctr.model_names import require_named_again
 from tfctr.settings import Settings, as_flags, without_unused
 from tfctr.terminal import logger
 
@@ -30,6 +31,12 @@ def inherit(given: Settings, earlier: Mapping[str, Any], new_schema: bool) -> tu
         ended += _WITH_ITEM
     if new_schema:
         ended += _IN_SCHEMA + _ENCODING
+    if "model" not in (*own, *ended):
+        require_named_again(
+            earlier.get("model"),
+            "The previous model",
+            " To change the model, name another, or pass --unset model.",
+        )
     kept = without_unused({name: value for name, value in earlier.items() if name not in ended}, own)
     named = {column for name in COLUMN_LISTS for column in own.get(name, ())}
     options = kept | own

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tfctr.errors import TfctrError
+import numpy as np
+
+from tfctr.errors import InputError, TfctrError
+from tfctr.model_names import ModelFunction
 from tfctr.pipeline.artifacts import Store, Timing
-from tfctr.pipeline.cluster import Cluster
-from tfctr.pipeline.published import Published
 from tfctr.pipeline.sources import Source
-from tfctr.pipeline.strict_json import strict_json
 from tfctr.preprocessing.inference import Inference
+from tfctr.saved_model.published import Published
 from tfctr.schema import Schema
-from tfctr.serving.lineage import Lineage, SetAside
+from tfctr.serving.lineage import Lineage, SetAside, options_of
 from tfctr.settings import Settings
+from tfctr.strict_json import digest_of, strict_json
+from tfctr.tasks.base import Task
+from tfctr.tasks.retrieval import Retrieval
+from tfctr.training.cluster import Cluster
+
+if TYPE_CHECKING:
+    from tfctr.saved_model.predictor import Predictor
 
 
 class NothingNewError(TfctrError):
@@ -34,7 +43,7 @@ class NothingNewError(TfctrError):
 class Result:
     """What a run made. `scores` has the measures on each of "validation", "held out" and "test"."""
 
-    version: Path | None  # None on a worker other than the chief
+    version: Path | None  # None with no output, and on a worker other than the chief
     schema: Schema
     settings: Settings  # with every choice that the run made
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -43,6 +52,20 @@ class Result:
     report: Path | None = None
     is_new: bool = True  # False if there was nothing to train on, and `version` is the previous model
     verdict: str = ""  # the gate's, or why nothing was published
+    unexported: Predictor | None = field(default=None, repr=False)
+
+    @functools.cached_property
+    def predictor(self) -> Predictor:
+        """With the `model` and its `encoder`. It is read from `version`, if there is one."""
+        if self.version:
+            return Published(self.version).predictor
+        if self.unexported is None:
+            raise InputError("Only the chief worker's result has the model.")
+        return self.unexported
+
+    def predict(self, data: Any) -> np.ndarray:
+        """One prediction for each row of anything that `tfctr.data.read` takes."""
+        return self.predictor.predict(data)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -77,8 +100,25 @@ class Job:
         known = {feature.name for feature in (previous.schema if previous else self.schema).features}
         return [feature.name for feature in self.schema.features if feature.name not in known]
 
-    def has_options(self, options: Mapping[str, Any]) -> bool:
-        return strict_json(self.for_next_run["options"]) == options
+    @property
+    def task(self) -> Task:
+        return Retrieval() if self.settings.item else self.schema.objective
+
+    @property
+    def source_digest(self) -> str | None:
+        """Of the user's function, if the model is one."""
+        return (
+            digest_of(self.settings.model.source) if isinstance(self.settings.model, ModelFunction) else None
+        )
+
+    def has_options_of(self, model: Published) -> bool:
+        same_code = self.source_digest == model.training.get("source")
+        return same_code and strict_json(self.for_next_run["options"]) == options_of(model.metadata)
+
+    @property
+    def only_warns(self) -> bool:
+        """With no output, nothing is published that the leak check or the gate could keep from harm."""
+        return not self.settings.output
 
     @property
     def refits(self) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +15,20 @@ from tfctr import terminal
 from tfctr.data.presets import load_schema
 from tfctr.errors import InputError
 from tfctr.machine import start_tensorflow
-from tfctr.pipeline.artifacts import Store, digest_of
-from tfctr.pipeline.cluster import Cluster, find_cluster, worker_number
+from tfctr.pipeline.artifacts import Store
+from tfctr.pipeline.components.schema_gen import new_columns, schema_gen, schema_table
 from tfctr.pipeline.inheritance import inherit
 from tfctr.pipeline.job import Job, Result
-from tfctr.pipeline.published import Published
-from tfctr.pipeline.schema_gen import new_columns, schema_gen, schema_table
 from tfctr.pipeline.sources import open_sources
 from tfctr.pipeline.work_folder import claim_work_folder
 from tfctr.preprocessing.inference import Inference
+from tfctr.saved_model.published import Published
 from tfctr.serving.lineage import Lineage, options_of, read_lineage
 from tfctr.serving.versions import check_publishable
 from tfctr.settings import Settings
+from tfctr.strict_json import digest_of
 from tfctr.terminal import logger
+from tfctr.training.cluster import Cluster, find_cluster, worker_number
 
 
 def train(data: Any, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Result:
@@ -33,23 +36,28 @@ def train(data: Any, *, config: str | os.PathLike[str] | None = None, **options:
 
     The options are those of `tfctr train`, as listed in `Settings`. Raises `InputError` for bad data or
     options, and `GateError` when the model is not published.
+
+    With no `output`, nothing is exported and no file is left. The leak check and the gate then only warn, and
+    the result's `predict` uses the model in memory.
     """
     with terminal.messages_shown():
         return run(data, Settings.of(config, **options))
 
 
 def run(data: Any, settings: Settings) -> Result:
-    if not settings.output:
-        raise InputError("Name the model's folder with --output, such as saved_models/clicks.")
-    with terminal.messages_shown():
-        if not (worker := settings.distribute and worker_number()):  # Only the chief publishes.
+    with terminal.messages_shown(), contextlib.ExitStack() as stack:
+        worker = settings.distribute and worker_number()
+        if settings.output and not worker:  # Only the chief publishes.
             check_publishable(settings.output, settings.keep_versions)
-        folder = claim_work_folder(settings) / (f"worker-{worker}" if worker else "")
-        with (store := Store(folder)).locked():
-            job = open_job(data, settings, store)
-            from tfctr.pipeline.components import run_components
+        if settings.output or settings.workdir:
+            folder = claim_work_folder(settings) / (f"worker-{worker}" if worker else "")
+        else:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfctr-")))
+        stack.enter_context((store := Store(folder)).locked())
+        job = open_job(data, settings, store)
+        from tfctr.pipeline.flow import run_components
 
-            return run_components(job)
+        return run_components(job)
 
 
 def open_job(data: Any, settings: Settings, store: Store) -> Job:
@@ -120,5 +128,6 @@ def _model_to_continue(settings: Settings, published: Published | None) -> Publi
 def _show_schema(found: Inference, settings: Settings, kept: Published | None, store: Store) -> None:
     found.schema.save(file := store.folder / "schema.toml")
     origin = f", kept from {kept.version}" if kept and settings.schema is None else ""
-    logger.info(f"Schema{origin} (to change it, edit a copy of {file} and pass it as --schema):")
+    copy = f"a copy of {file}" if settings.output or settings.workdir else "the result's schema"
+    logger.info(f"Schema{origin} (to change it, edit {copy} and pass it as --schema):")
     logger.info(schema_table(found.columns))

@@ -6,18 +6,13 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tfctr.data.names import match_names
 from tfctr.errors import InputError
+from tfctr.features.base import Feature
+from tfctr.names import match_names
 from tfctr.pipeline.inheritance import COLUMN_LISTS, READING
-from tfctr.schema import ROLES, Categorical, Feature, MultiValued, Numeric, Schema, SparseRow, Tokens
+from tfctr.registry import DEFAULT_TASK, FEATURES, KINDS_WITH_OPTIONS
+from tfctr.schema import ROLES, Schema
 from tfctr.settings import Settings
-
-_ENCODING = {
-    "min_count": "min_count",
-    "max_vocabulary": "max_size",
-    "hash_buckets": "hash_buckets",
-    "numeric_encoding": "encoding",
-}
 
 
 def feature_names(schema: Schema, names: Sequence[str]) -> list[str]:
@@ -31,18 +26,16 @@ def without_unset(
 ) -> Schema:
     """A kept schema, as if the `earlier` options that are now unset had not been given."""
     unset = [name for name in settings.unset if name in earlier]
-    encoding: dict[str, Any] = {option: None for name, option in _ENCODING.items() if name in unset}
-    features = {
-        feature.name: dataclasses.replace(
-            feature, **{k: v for k, v in encoding.items() if hasattr(feature, k)}
-        )
-        for feature in schema.features
-    }
+    features = {feature.name: feature.with_settings(dict.fromkeys(unset)) for feature in schema.features}
     if columns := [column for name in unset if name in COLUMN_LISTS for column in earlier[name]]:
         anew = {feature.name: feature for feature in inferred().features}
         for name in match_names(columns, [*features | anew]).values():
             features[name] = anew.get(name)  # type: ignore[assignment]
-    defaults: dict[str, Any] = {**dict.fromkeys([*ROLES, *READING]), "task": "binary", "training_only": {}}
+    defaults: dict[str, Any] = {
+        **dict.fromkeys([*ROLES, *READING]),
+        "task": DEFAULT_TASK,
+        "training_only": {},
+    }
     return dataclasses.replace(
         schema,
         features=list(filter(None, features.values())),
@@ -70,12 +63,10 @@ def with_column_options(
     known = [*features, *filter(None, (getattr(schema, role) for role in ROLES))]
     spelt = match_names([*roles.values(), *settings.ignore, *settings.categorical, *settings.numeric], known)
     roles = {role: spelt.get(name, name) for role, name in roles.items()}
-    kinds = {Categorical: settings.categorical, Numeric: settings.numeric, MultiValued: settings.multi_valued}
-    for kind, names in kinds.items():
-        for name in (spelt.get(name, name) for name in names):
-            if not isinstance(features.get(name), kind):
-                # Only the data can say what separates a list's values.
-                features[name] = inferred()[name] if kind is MultiValued else kind(name)
+    for kind in KINDS_WITH_OPTIONS:
+        for name in (spelt.get(name, name) for name in getattr(settings, kind)):
+            if name not in features or features[name].kind != kind:
+                features[name] = inferred()[name] if FEATURES[kind].needs_sample else FEATURES[kind](name)
     dropped = {*(spelt.get(name) for name in settings.ignore), roles.get("label"), roles.get("weight")}
     return dataclasses.replace(
         schema,
@@ -87,19 +78,15 @@ def with_column_options(
 
 def with_encoding_options(schema: Schema, settings: Settings) -> Schema:
     items = [schema[name] for name in feature_names(schema, [settings.item] if settings.item else [])]
-    item_vocabulary = [item.vocabulary for item in items if isinstance(item, Tokens)]
 
     def adjusted(feature: Feature) -> Feature:
-        options: dict[str, Any] = {}
-        if isinstance(feature, Tokens):
-            options = {"min_count": settings.min_count, "max_size": settings.max_vocabulary}
-            options["hash_buckets"] = settings.hash_buckets
+        feature = feature.with_settings(
+            {name: x for name in feature.set_by if (x := getattr(settings, name))}
+        )
+        if any(feature.name == item.vocabulary for item in items):
             # Rare items would share a row, and look like one popular item.
-            if feature.name in item_vocabulary:
-                options["min_count"] = settings.min_count or feature.min_count or 1
-        elif isinstance(feature, Numeric):
-            options = {"encoding": settings.numeric_encoding}
-        return dataclasses.replace(feature, **{name: value for name, value in options.items() if value})
+            return feature.with_settings({"min_count": 1}, as_defaults=True)
+        return feature
 
     names = feature_names(schema, list(settings.training_only))
     fixed = {**schema.training_only, **dict(zip(names, settings.training_only.values(), strict=True))}
@@ -108,17 +95,17 @@ def with_encoding_options(schema: Schema, settings: Settings) -> Schema:
 
 def check_roles(schema: Schema, settings: Settings) -> None:
     if schema.label is None and not settings.item:
-        other = "--item to rank from positives alone" if schema.task == "ranking" else "--schema"
+        other = "--item to rank from positives alone" if schema.objective.by_group else "--schema"
         raise InputError(f"Name the column to predict with --label, or pass {other}.")
-    if schema.task == "ranking" and not (schema.group or settings.item):
+    if schema.objective.by_group and not (schema.group or settings.item):
         raise InputError("Ranking compares the rows of a group: pass --group, or --item to sample negatives.")
     if settings.label_delay and not schema.time:
         raise InputError("--label-delay needs the rows' time: pass --time.")
-    if schema.task != "binary" and (settings.platt or settings.negative_rate * settings.downsample < 1):
+    if not schema.objective.has_classes and (
+        settings.platt or settings.negative_rate * settings.downsample < 1
+    ):
         raise InputError("--platt, --negative-rate and --downsample are for the binary task.")
     if settings.item:
         item, *_ = feature_names(schema, [settings.item, *(settings.item_features or ())])
-        if not isinstance(schema[item], Categorical) or any(
-            isinstance(f, SparseRow) for f in schema.features
-        ):
+        if not schema[item].is_id or any(feature.is_whole_row for feature in schema.features):
             raise InputError(f'--item needs a categorical column, and "{item}" is {schema[item].kind}.')

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 import uuid
 from collections.abc import Sequence
@@ -13,10 +12,10 @@ from typing import Any
 
 from tfctr import data
 from tfctr.data.files import partitions_of
+from tfctr.data.rows import scoring_schema
 from tfctr.errors import InputError
 from tfctr.schema import Schema
 from tfctr.settings import Settings
-from tfctr.terminal import logger
 
 
 @dataclass(frozen=True)
@@ -70,19 +69,6 @@ def open_sources(source: Any, schema: Schema, settings: Settings) -> dict[str, S
         if scored is not None:
             sources[name] = Source.open(scored, scoring_schema(scored, schema, skip), skip)
     return sources
-
-
-def scoring_schema(source: Any, schema: Schema, skip_bad_rows: bool) -> Schema:
-    """The schema for rows that are only scored, which need not have the columns that steer training."""
-    rows = data.read(source, schema, skip_bad_rows=skip_bad_rows, serving=True)
-    if schema.weight and data.WEIGHT not in rows.columns:
-        logger.warning(f'{rows.name} has no column "{schema.weight}", so every row weighs the same.')
-    return dataclasses.replace(
-        schema,
-        time=None,
-        weight=schema.weight if data.WEIGHT in rows.columns else None,
-        group=schema.group if data.GROUP in rows.columns or schema.task == "ranking" else None,
-    )
 
 
 def _state(path: Path) -> tuple[int, ...]:

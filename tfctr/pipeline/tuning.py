@@ -1,4 +1,4 @@
-"""`tfctr tune`: a wider search than train's own, with Optuna."""
+"""`tfctr tune`: train's search, but wider, for several models in turn, and resumed by the next run."""
 
 from __future__ import annotations
 
@@ -11,23 +11,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import optuna
-from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
-from optuna.trial import TrialState
+import numpy as np
 
 from tfctr.errors import InputError, TrainingError
 from tfctr.pipeline.artifacts import key_of
-from tfctr.pipeline.components import prepare
+from tfctr.pipeline.flow import prepare
 from tfctr.pipeline.job import Job
-from tfctr.pipeline.training.building import check_memory
-from tfctr.pipeline.training.fitting import Fitter
-from tfctr.pipeline.training.loop import History
 from tfctr.settings import Settings
 from tfctr.terminal import logger
+from tfctr.training.building import Builder
+from tfctr.training.fitting import Fitter
+from tfctr.training.loop import History
+from tfctr.training.search import moves_for, plan_walk
+from tfctr.whole_files import replacing
 
-_RANGES = {"l2": 30.0, "linear_l2": 10.0, "learning_rate": 5.0}  # times more or less than the default
-_LAYERS = ["64", "128,64", "256,128", "256,256,256", "400,400,400"]
+_FEWEST_TO_COMPARE, _FEWEST_CHECKS = 4, 3  # before a trial may be stopped for lagging behind the others
 
 
 @dataclass(frozen=True)
@@ -41,112 +39,95 @@ class Tuned:
 
 def tune(job: Job, models: Sequence[str], seconds: float, trials: int | None) -> list[Tuned]:
     """The best trial of each model, best first. Models take turns, and each gets at least one trial."""
-    deadline, settings = time.monotonic() + seconds, job.settings
+    deadline = time.monotonic() + seconds
     _, _, data, _ = prepare(job)
     job.store.clean()
     rows = len(data.train) + len(data.validation)
-    fitter = Fitter(data, rows, settings.negatives, job.store.work_folder / "trial", job.cluster)
+    fitter = Fitter(data, Builder(data.encoder), rows, job.store.work_folder / "trial", job.cluster)
     if not fitter.validation:
         raise InputError("There are too few rows to validate on, so there is nothing to tune by.")
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = JournalStorage(
-        JournalFileBackend(str(job.store.work_folder / "trials.log"), _AlreadyLocked(""))
-    )
-    searches = [_Search(fitter, dataclasses.replace(settings, model=model), storage) for model in models]
+    studies = [_Study(fitter, dataclasses.replace(job.settings, model=model)) for model in models]
 
-    def wants_more(search: _Search) -> bool:
-        return not search.count or (search.count < (trials or math.inf) and time.monotonic() < deadline)
-
-    while waiting := list(filter(wants_more, searches)):
-        min(waiting, key=lambda search: search.seconds).run_trial(deadline)
-    return sorted((search.best() for search in searches), key=lambda tuned: tuned.loss)
-
-
-class _AlreadyLocked(JournalFileOpenLock):
-    """The work folder's lock guards the journal. Optuna's own would outlive a killed run."""
-
-    def acquire(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass
-
-
-class _Search:
-    """One model's study. It resumes for as long as the data and the given options stay the same."""
-
-    def __init__(self, fitter: Fitter, given: Settings, storage: JournalStorage) -> None:
-        self._fitter, self._given, self._defaults = fitter, given, fitter.resolve(given)
-        check_memory(self._defaults, fitter.data.encoder.layout, fitter.is_small)
-        self.seconds = 0.0
-        name = key_of([fitter.data.artifact.key, given.get_config("Model", "Training"), given.negatives])
-        self._study = optuna.create_study(
-            storage=storage,
-            study_name=name,
-            load_if_exists=True,
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=2),
-        )
-        # A resumed study must not draw its first trials again.
-        self._study.sampler = optuna.samplers.TPESampler(
-            n_startup_trials=6, seed=given.seed + len(self._study.trials)
+    def wants_more(study: _Study) -> bool:
+        count = len(study.trials)
+        return not count or (
+            study.next is not None and count < (trials or math.inf) and time.monotonic() < deadline
         )
 
-    @property
-    def count(self) -> int:
-        return len(self._study.get_trials(False, (TrialState.COMPLETE, TrialState.PRUNED)))
+    while waiting := list(filter(wants_more, studies)):
+        min(waiting, key=lambda study: study.seconds).run_trial(deadline)
+    return sorted((study.best() for study in studies), key=lambda tuned: tuned.loss)
+
+
+class _Study:
+    """One model's walk. Each trial's losses are saved, and a rerun retraces the walk from them."""
+
+    def __init__(self, fitter: Fitter, given: Settings) -> None:
+        self._fitter, self._start, self.seconds = fitter, fitter.resolve(given), 0.0
+        fitter.builder.check_memory(self._start, fitter.is_small)
+        digest = fitter.builder.outline(self._start).digest
+        key = key_of(
+            [fitter.data.folder.name, given.get_config("Model", "Training"), given.negatives, digest]
+        )
+        self._file = fitter.scratch.with_name("trials") / f"{key}.json"
+        self._walk = plan_walk(fitter, given, self._start, moves_for(self._start), wide=True)
+        self.next: dict[str, Any] | None = next(proposals := iter(self._walk))
+        self._proposals = proposals
+        self.trials: list[
+            tuple[dict[str, Any], list[float]]
+        ] = []  # with the best loss by each check, if it finished
+        for curve in json.loads(self._file.read_bytes()) if self._file.exists() else ():
+            self._record(curve)
+
+    def _record(self, curve: list[float]) -> None:
+        self.trials.append((self.next or {}, curve))
+        self._walk.loss = curve[-1] if curve else math.inf
+        self.next = next(self._proposals, None)
 
     def run_trial(self, deadline: float) -> None:
-        start, first = time.monotonic(), not self.count
-        trial = self._study.ask()
-        options = self._suggest(trial, first)
-        trial.set_user_attr("options", json.dumps(options))
-        settings = dataclasses.replace(self._defaults, **options)
+        begun, settings, curve = time.monotonic(), dataclasses.replace(self._start, **self.next or {}), []
+        finished, title = (
+            [own for _, own in self.trials if own],
+            f"{settings.model}, trial {len(self.trials) + 1}",
+        )
 
         def prune(history: History) -> None:
-            trial.report(history.best_loss, len(history.points))
-            if not first and (trial.should_prune() or time.monotonic() > deadline):
-                raise optuna.TrialPruned
+            curve.append(history.best_loss)
+            lags = len(finished) >= _FEWEST_TO_COMPARE and len(curve) >= _FEWEST_CHECKS
+            if finished and (
+                time.monotonic() > deadline
+                or (lags and curve[-1] > np.median([own[: len(curve)][-1] for own in finished]))
+            ):
+                raise TrainingError
 
         shutil.rmtree(self._fitter.scratch, ignore_errors=True)
         self._fitter.scratch.mkdir()
         try:
             # As `train` will check them, so that it does not refuse the best settings.
-            check_memory(settings, self._fitter.data.encoder.layout, self._fitter.is_small, announce=False)
-            loss = self._fitter.fit(settings, prune).history.best_loss
-        except (optuna.TrialPruned, TrainingError, InputError):
-            if first:
+            self._fitter.builder.check_memory(settings, self._fitter.is_small, announce=False)
+            logger.info(
+                f"{title}: validation loss {self._fitter.fit(settings, prune).history.best_loss:.4f}."
+            )
+        except (TrainingError, InputError):
+            if not finished:
                 raise
-            self._study.tell(trial, state=TrialState.PRUNED)
-            logger.info(f"{settings.model}, trial {self.count}: stopped early.")
-        else:
-            self._study.tell(trial, loss)
-            logger.info(f"{settings.model}, trial {self.count}: validation loss {loss:.4f}.")
+            logger.info(f"{title}: stopped early.")
+            curve = []
         finally:
             shutil.rmtree(self._fitter.scratch)
-        self.seconds += time.monotonic() - start
-
-    def _suggest(self, trial: optuna.Trial, first: bool) -> dict[str, Any]:
-        """Values for the options that were left open. The first trial has the defaults."""
-        defaults, model = self._defaults, self._defaults.model
-        choices: dict[str, list[Any]] = {}
-        if model in ("fm", "ffm", "deepfm"):
-            choices["embedding_dim"] = [2, 4, 8, 16, 32] if model == "ffm" else [8, 16, 32, 64]
-        if model == "deepfm":
-            choices |= {"hidden_units": _LAYERS, "dropout": [0.0, 0.2, 0.5]}
-        options = {name: getattr(defaults, name) for name in [*_RANGES, *choices]}
-        for name, default in () if first else options.items():
-            if getattr(self._given, name) is not None or (model, name) == ("linear", "l2"):
-                continue
-            if name in choices:
-                options[name] = trial.suggest_categorical(name, choices[name])
-            elif default:
-                options[name] = trial.suggest_float(
-                    name, default / _RANGES[name], default * _RANGES[name], log=True
-                )
-        # What a penalty or a rate means depends on the last two.
-        return {"model": model, **options, "l2_scaling": defaults.l2_scaling, "solver": defaults.solver}
+        self.seconds += time.monotonic() - begun
+        if (
+            curve or time.monotonic() < deadline
+        ):  # One that the budget cut short is made again by the next run.
+            self._record(curve)
+            with replacing(self._file) as partial:
+                partial.write_text(json.dumps([own for _, own in self.trials]))
 
     def best(self) -> Tuned:
-        first, best = self._study.get_trials(False, (TrialState.COMPLETE,))[0], self._study.best_trial
-        options = json.loads(best.user_attrs["options"])
-        return Tuned(options["model"], self.count, best.value or 0.0, first.value or 0.0, options)
+        options, curve = min((trial for trial in self.trials if trial[1]), key=lambda trial: trial[1][-1])
+        # What a penalty or a rate means depends on the last two.
+        fixed = {
+            name: getattr(self._start, name)
+            for name in ("model", "l2", "linear_l2", "learning_rate", "l2_scaling", "solver")
+        }
+        return Tuned(fixed["model"], len(self.trials), curve[-1], self.trials[0][1][-1], fixed | options)

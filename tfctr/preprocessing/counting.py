@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 
-from tfctr.data import database
+from tfctr import database
 
 COUNTS = pa.schema([("vocabulary", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
 PART_BYTES = 256 * 2**20

@@ -18,8 +18,9 @@ import tensorflow as tf
 from tfctr.chunks import Chunk, batch_of
 from tfctr.data import GROUP, LABEL, WEIGHT
 from tfctr.errors import InputError
+from tfctr.features.strings import fingerprint_column
 from tfctr.preprocessing.encoded_rows import EncodedRows
-from tfctr.preprocessing.strings import fingerprint_column
+from tfctr.tasks.base import Task
 
 Encode = Callable[[pa.RecordBatch], Chunk]
 
@@ -35,26 +36,21 @@ def encode_chunk(encode: Encode, batch: pa.RecordBatch) -> Chunk:
     return chunk
 
 
-def keras_arguments(chunk: Chunk, ranking: bool) -> tuple[Any, ...]:
-    """(x, y, sample_weight), as far as the chunk has them. For ranking, y is (label, group)."""
+def keras_arguments(chunk: Chunk, task: Task) -> tuple[Any, ...]:
+    """(x, y, sample_weight), as far as the chunk has them."""
     if "labels" not in chunk:
         return (batch_of(chunk),)
-    targets = chunk["labels"][:, None]
-    if ranking:  # Small numbers, since a float32 cannot hold a fingerprint.
-        targets = tf.stack([chunk["labels"], tf.cast(tf.unique(chunk["groups"]).idx, tf.float32)], axis=1)
-    return (batch_of(chunk), targets, *([chunk["weights"]] if "weights" in chunk else []))
+    return (batch_of(chunk), task.targets(chunk), *([chunk["weights"]] if "weights" in chunk else []))
 
 
 def cached_dataset(
-    encode: Encode, rows: Iterable[pa.RecordBatch], ranking: bool, batch_size: int, shuffle: bool, seed: int
+    encode: Encode, rows: Iterable[pa.RecordBatch], task: Task, batch_size: int, shuffle: bool, seed: int
 ) -> tf.data.Dataset:
     if batch_size < 1:
         raise InputError(f"batch_size must be 1 or more, not {batch_size}.")
 
     def arguments(chunk: dict[str, tf.Tensor]) -> Any:
-        batch, *targets = keras_arguments(
-            {"values": tf.ones_like(chunk["ids"], tf.float32), **chunk}, ranking
-        )
+        batch, *targets = keras_arguments({"values": tf.ones_like(chunk["ids"], tf.float32), **chunk}, task)
         return (batch, *targets) if targets else batch
 
     folder = Path(tempfile.mkdtemp(prefix="tfctr-"))
@@ -66,9 +62,9 @@ def cached_dataset(
     weakref.finalize(encoded, shutil.rmtree, folder, ignore_errors=True)
     if not len(encoded):
         raise InputError("There are no rows to make a dataset from.")
-    if ranking and "labels" in encoded and "groups" not in encoded:
+    if task.by_group and "labels" in encoded and "groups" not in encoded:
         raise InputError("Ranking compares the rows of a group. Name the group's column in the schema.")
-    if ranking and shuffle and "groups" in encoded:
+    if task.by_group and shuffle and "groups" in encoded:
         encoded.sort_by_group()
     batches = _segments(encoded, shuffle, seed).prefetch(1).rebatch(batch_size)
     count = tf.data.experimental.assert_cardinality(-(-len(encoded) // batch_size))

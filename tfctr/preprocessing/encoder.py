@@ -8,33 +8,30 @@ import hashlib
 import json
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import tensorflow as tf
 
 from tfctr import data
 from tfctr.errors import InputError, check_format_version
+from tfctr.features.base import Encoded, Encoding, Feature, Fitted
+from tfctr.features.categorical import Categorical
+from tfctr.features.graph_checks import lengths_of
+from tfctr.features.strings import PackedStrings, pack
+from tfctr.features.tokens import Tokens
 from tfctr.layout import FeatureLayout, Field
 from tfctr.preprocessing import datasets
-from tfctr.preprocessing.cuts import Cuts
-from tfctr.preprocessing.encodings.base import Encoding, Fitted, Slots
-from tfctr.preprocessing.encodings.categories import Categories
-from tfctr.preprocessing.encodings.lists import SparseRows
-from tfctr.preprocessing.encodings.lookup import Lookup
-from tfctr.preprocessing.encodings.plan import fit_feature, plan_encodings
-from tfctr.preprocessing.graph_checks import lengths_of
+from tfctr.preprocessing.lookup import Lookup
 from tfctr.preprocessing.statistics import Statistics, compute_statistics
-from tfctr.preprocessing.strings import PACKED_SPEC, PackedStrings, pack
-from tfctr.preprocessing.tokens import split_list
 from tfctr.preprocessing.vocabulary import select_entries, vocabulary_starts, with_coverage
-from tfctr.schema import Categorical, Feature, MultiValued, Schema, SparseRow, Timestamp, Tokens, Vector
+from tfctr.schema import Schema
 
 FORMAT_VERSION = 1
 Tensors = dict[str, tf.Tensor]
@@ -80,30 +77,39 @@ class FeatureEncoder:
     ) -> None:
         self.fitted, self.entries, self.statistics = fitted, entries, statistics
         self._lookup = Lookup(self.schema, fitted, entries)
-        self._encodings = plan_encodings(self.schema, fitted, self._lookup)
-        by_column = {name: fields for encoding in self._encodings for name, fields in encoding.fields.items()}
-        self.fields_of = {f.name: self._fingerprinted(f, by_column[f.name]) for f in self.schema.features}
+        together = defaultdict(list)
+        for feature in self.schema.features:
+            together[feature.encoded_by(fitted[feature.name], self._lookup)].append(feature)
+        self._encodings = [
+            encoding(features, [fitted[feature.name] for feature in features], self._lookup)
+            for (encoding, _), features in together.items()
+        ]
+        self.fields_of = {feature.name: self._fingerprinted(feature) for feature in self.schema.features}
         self.layout = FeatureLayout(field for fields in self.fields_of.values() for field in fields)
         # The column that fills each slot, as an index into schema.features.
         widths = {name: sum(field.slots for field in fields) for name, fields in self.fields_of.items()}
         self.slot_columns = np.repeat(np.arange(len(widths)), list(widths.values()))
         places = {name: index for index, name in enumerate(widths)}
-        encoded_columns = [places[name] for name in by_column for _ in range(widths[name])]
+        encoded_columns = [
+            places[name]
+            for encoding in self._encodings
+            for name in encoding.columns
+            for _ in range(widths[name])
+        ]
         self._slot_order = np.argsort(encoded_columns, kind="stable")
-        lists = [f for f in self.schema.features if isinstance(f, MultiValued | SparseRow)]
-        self.cuts = {feature.name: Cuts(feature, widths[feature.name]) for feature in lists}
+        self.cuts = {f.name: cuts for f in self.schema.features if (cuts := f.cuts(widths[f.name]))}
         self.__dict__.pop("_encode_packed", None)
 
-    def _fingerprinted(self, feature: Feature, fields: Iterable[Field]) -> list[Field]:
+    def _fingerprinted(self, feature: Feature) -> list[Field]:
         """Saved models hold these hashes, so what goes into them must stay as it is."""
-        if isinstance(feature, Tokens):
+        if feature.vocabulary is not None:
             values = pack(self.vocabulary(feature.name))
             digest = hashlib.sha256(values.data)
             digest.update(values.offsets.astype("<i4"))
             digest.update(json.dumps(self.fitted[feature.name].get("fields", [])).encode())
         else:
             digest = hashlib.sha256(json.dumps(self.fitted[feature.name], sort_keys=True).encode())
-        start = digest.hexdigest()[:16]
+        start, fields = digest.hexdigest()[:16], feature.fields(self.fitted[feature.name], self._lookup)
         return [dataclasses.replace(field, fingerprint=f"{start}-{field.size}") for field in fields]
 
     def vocabulary(self, name: str) -> pa.Array:
@@ -120,9 +126,9 @@ class FeatureEncoder:
 
     def _with_vocabulary(self, name: str) -> Tokens:
         feature = self.schema[name]
-        if not isinstance(feature, Tokens):
+        if feature.vocabulary is None:
             raise InputError(f'"{name}" is {feature.kind}, so it has no vocabulary.')
-        return feature
+        return cast("Tokens", feature)
 
     @property
     def trackables(self) -> list[Any]:
@@ -132,6 +138,23 @@ class FeatureEncoder:
     @property
     def input_specs(self) -> dict[str, tf.TensorSpec]:
         return {feature.name: _input_spec(feature) for feature in self.schema.served_features}
+
+    @property
+    def batch_spec(self) -> dict[str, tf.TensorSpec]:
+        dtypes = {"ids": tf.int32, "values": tf.float32}
+        if any(feature.has_own_fields for feature in self.schema.features):
+            dtypes["fields"] = tf.int32
+        return {key: tf.TensorSpec([None, self.layout.num_slots], dtype) for key, dtype in dtypes.items()}
+
+    def completed(self, batch: Mapping[str, Any]) -> Tensors:
+        """A batch with every key of `batch_spec`, those that it left out at their defaults."""
+        defaults = {"values": np.float32(1), "fields": self.layout.slot_fields}
+        return {
+            key: tf.convert_to_tensor(batch[key])
+            if key in batch
+            else tf.broadcast_to(defaults[key], tf.shape(batch["ids"]))
+            for key in self.batch_spec
+        }
 
     def __call__(self, columns: Mapping[str, Any]) -> Tensors:
         """The batch for raw columns, given as in a request or as `tfctr.data.read` takes them."""
@@ -148,14 +171,9 @@ class FeatureEncoder:
         lengths = lengths_of([tensors[name] for name in names])
         rows = tf.reduce_max(lengths) * tf.sign(tf.reduce_min(lengths))  # N may be 0.
 
-        def encode(encoding: Encoding) -> Slots:
-            own = [tensors[name] for name in encoding.columns]
-            if isinstance(encoding, Categories):
-                last = tf.gather(lengths, [names.index(name) for name in encoding.columns])[:, None] - 1
-                return encoding.distinct(own, tf.minimum(tf.range(rows), last))
-            if len(own) > 1:
-                return encoding([tf.broadcast_to(column, [rows]) for column in own])
-            return Slots(*(x if x is None else tf.broadcast_to(x, [rows, x.shape[1]]) for x in encoding(own)))
+        def encode(encoding: Encoding) -> Encoded:
+            own_lengths = tf.gather(lengths, list(map(names.index, encoding.columns)))
+            return encoding.shared([tensors[name] for name in encoding.columns], own_lengths, rows)
 
         return self._join(encode, by_slot=True), tf.gather(lengths, self.slot_columns) == 1
 
@@ -164,27 +182,16 @@ class FeatureEncoder:
 
         `values` is left out where the schema makes them all 1. Lists that are too long are counted in `cuts`.
         """
-        columns, positions = {}, {}
+        inputs = []
         for feature in self.schema.features:
             if feature.name in batch.schema.names or feature.name not in self.schema.training_only:
                 column = _column(batch, feature.name)
             else:
                 column = pa.repeat(self._fixed_value(feature), len(batch))
-            if isinstance(feature, Categorical):
-                column = pc.dictionary_encode(column)
-                column, positions[feature.name] = column.dictionary, [column.indices.to_numpy()]
-            elif count_cuts and feature.name in self.cuts:
+            if count_cuts and feature.name in self.cuts:
                 self.cuts[feature.name].count(column)
-            if isinstance(feature, SparseRow):
-                tokens, lengths = split_list(feature, column)
-                tokens, bounds = (
-                    pc.dictionary_encode(tokens),
-                    np.append(0, np.cumsum(lengths)).astype(np.int32),
-                )
-                column, positions[feature.name] = tokens.dictionary, [tokens.indices.to_numpy(), bounds]
-            columns[feature.name] = _arrow_input(feature, column)
-        inputs = tf.nest.map_structure(tf.constant, (list(columns.values()), list(positions.values())))
-        encoded = self._encode_packed(*inputs)
+            inputs.append(feature.in_bulk(column))
+        encoded = self._encode_packed(tf.nest.map_structure(tf.constant, inputs))
         return {key: np.asarray(tensor) for key, tensor in encoded.items()}
 
     def dataset(
@@ -195,9 +202,10 @@ class FeatureEncoder:
         The rows are encoded once, into a temporary folder. `shuffle` mixes all of them, anew in each
         epoch, however many there are.
         """
-        ranking = self.schema.task == "ranking"
         batches = _batches(rows, self.schema.served_features)
-        dataset = datasets.cached_dataset(self.encode, batches, ranking, batch_size, shuffle, seed)
+        dataset = datasets.cached_dataset(
+            self.encode, batches, self.schema.objective, batch_size, shuffle, seed
+        )
         self.report_cuts()
         return dataset
 
@@ -230,33 +238,23 @@ class FeatureEncoder:
 
     @cached_property
     def _encode_packed(self) -> Callable[..., Tensors]:
-        features = self.schema.features
-        indexed = [feature for feature in features if isinstance(feature, Categorical | SparseRow)]
-        column_specs = [PACKED_SPEC if isinstance(f, Tokens) else _input_spec(f) for f in features]
+        def encode_packed(inputs: list[list[Any]]) -> Tensors:
+            unpacked = (
+                [x.unpack() if isinstance(x, PackedStrings) else x for x in parts] for parts in inputs
+            )
+            columns = dict(zip(self.fields_of, unpacked, strict=True))
+            return self._join(lambda encoding: encoding.bulk([columns[name] for name in encoding.columns]))
 
-        def encode_packed(packed: list[Any], position_list: list[list[tf.Tensor]]) -> Tensors:
-            columns = {
-                feature.name: column.unpack() if isinstance(column, PackedStrings) else column
-                for feature, column in zip(features, packed, strict=True)
-            }
-            positions = {feature.name: own for feature, own in zip(indexed, position_list, strict=True)}
+        def spec(part: Any) -> tf.TensorSpec:
+            tensor = tf.constant(part)
+            return tf.TensorSpec([None, *tensor.shape[1:]] if tensor.shape.rank else [], tensor.dtype)
 
-            def encode(encoding: Encoding) -> Slots:
-                own = [columns[name] for name in encoding.columns]
-                if isinstance(encoding, Categories):
-                    rows = tf.stack([positions[name][0] for name in encoding.columns])
-                    return encoding.distinct(own, rows, trimmed=True)
-                if isinstance(encoding, SparseRows):
-                    return encoding.distinct(own[0], *positions[encoding.columns[0]])
-                return encoding(own)
+        one_row = [feature.in_bulk(feature.to_arrow(feature.missing(1))) for feature in self.schema.features]
+        return tf.function(encode_packed, autograph=False).get_concrete_function(
+            tf.nest.map_structure(spec, one_row)
+        )
 
-            return self._join(encode)
-
-        index = tf.TensorSpec([None], tf.int32)
-        specs = [column_specs, [[index] * (1 + isinstance(feature, SparseRow)) for feature in indexed]]
-        return tf.function(encode_packed, autograph=False).get_concrete_function(*specs)
-
-    def _join(self, encode: Callable[[Encoding], Slots], by_slot: bool = False) -> Tensors:
+    def _join(self, encode: Callable[[Encoding], Encoded], by_slot: bool = False) -> Tensors:
         """Every encoding's slots, side by side in the layout's order.
 
         `by_slot` joins their transposes. A caller that transposes the result then pays for none of
@@ -295,17 +293,18 @@ class FeatureEncoder:
         absent = [self.schema[name] for name in self.schema.training_only if name not in given]
         return {feature.name: tf.fill([rows], self._fixed_value(feature)) for feature in absent}
 
-    def _fixed_value(self, feature: Feature) -> str | np.float32:
-        value = self.schema.training_only[feature.name]
-        return value if isinstance(feature, Tokens) else np.float32(value)
+    def _fixed_value(self, feature: Feature) -> Any:
+        return feature.fixed_value(self.schema.training_only[feature.name])
+
+
+def fit_feature(feature: Feature, statistics: Statistics, numeric_encoding: str) -> Fitted:
+    return feature.with_settings({"numeric_encoding": numeric_encoding}, as_defaults=True).fit(
+        statistics.counted(feature)
+    )
 
 
 def _input_spec(feature: Feature) -> tf.TensorSpec:
-    if isinstance(feature, Tokens):
-        return tf.TensorSpec([None], tf.string)
-    if isinstance(feature, Vector):
-        return tf.TensorSpec([None, feature.dim], tf.float32)
-    return tf.TensorSpec([None], tf.float64 if isinstance(feature, Timestamp) else tf.float32)
+    return tf.TensorSpec([None, *feature.shape], feature.dtype)
 
 
 def _absent(name: str) -> InputError:
@@ -353,15 +352,7 @@ def _from_python(feature: Feature, column: Any, spec: tf.TensorSpec) -> tf.Tenso
             if spec.is_compatible_with(tensor):
                 return tensor
     # Integer ids, None, dates, lists of ids: the readers know how each is spelt.
-    alone = dataclasses.replace(feature, shares=None) if isinstance(feature, Tokens) else feature
-    batches = data.read({feature.name: column}, Schema(features=[alone]))
-    read = _arrow_input(feature, pa.concat_batches(list(batches))[feature.name])
-    return read.unpack() if isinstance(read, PackedStrings) else tf.constant(read)
-
-
-def _arrow_input(feature: Feature, column: pa.Array) -> PackedStrings | np.ndarray:
-    if isinstance(feature, Tokens):
-        return pack(column)
-    if isinstance(feature, Vector):
-        return column.flatten().to_numpy().reshape(-1, feature.dim)
-    return column.to_numpy()
+    read = pa.concat_batches(list(data.read({feature.name: column}, Schema(features=[feature.alone()]))))[
+        feature.name
+    ]
+    return pack(read).unpack() if feature.is_text else tf.constant(feature.to_numpy(read))

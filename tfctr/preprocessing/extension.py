@@ -7,11 +7,11 @@ import itertools
 import numpy as np
 
 from tfctr.errors import InputError
-from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.preprocessing.encodings.plan import fit_feature
+from tfctr.features.base import FIRST_VALUE
+from tfctr.preprocessing.encoder import FeatureEncoder, fit_feature
 from tfctr.preprocessing.statistics import Statistics
-from tfctr.preprocessing.vocabulary import FIRST_VALUE, select_entries, vocabulary_starts, with_coverage
-from tfctr.schema import Schema, Timestamp, Tokens
+from tfctr.preprocessing.vocabulary import select_entries, vocabulary_starts, with_coverage
+from tfctr.schema import Schema
 
 
 def extend(
@@ -29,23 +29,23 @@ def extend(
     check_extensible(old.schema, schema)
     fitted = dict(old.fitted)
     for feature in schema.features:
-        if feature.name not in fitted:
+        if feature.name in fitted:
+            fitted[feature.name] = feature.extend(fitted[feature.name], statistics.counted(feature))
+        else:
             fitted[feature.name] = fit_feature(feature, statistics, numeric_encoding)
-        elif isinstance(feature, Timestamp):
-            hours = {*fitted[feature.name]["hours_of_week"], *statistics.of(feature)["hours_of_week"]}
-            fitted[feature.name] = {**fitted[feature.name], "hours_of_week": sorted(hours)}
     entries, old_positions = select_entries(schema, statistics, old.entries, max_age, fitted)
     new = FeatureEncoder(schema)
     new.set_state(fitted, entries, with_coverage(statistics, schema, entries, fitted))
 
     old_starts, new_starts = vocabulary_starts(old.entries, schema), vocabulary_starts(entries, schema)
+    listed = {feature.name for feature in schema.with_vocabulary if not feature.hash_buckets}
     old_rows = np.full(new.layout.num_rows, -1)
     for index, feature in enumerate(schema.features[: len(old.schema.features)]):
         for field in new.fields_of[feature.name]:
             if field.shares:
                 continue
             ids = np.arange(field.size)
-            if isinstance(feature, Tokens) and not feature.hash_buckets:
+            if feature.name in listed:
                 positions = old_positions[new_starts[index] : new_starts[index + 1]]
                 ids[FIRST_VALUE:] = np.where(positions < 0, -1, positions - old_starts[index] + FIRST_VALUE)
             old_rows[new.layout.rows(field.name)] = np.where(

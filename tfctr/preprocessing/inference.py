@@ -12,29 +12,22 @@ import pyarrow as pa
 from tfctr.data import read
 from tfctr.data.files import DATE_PARTS
 from tfctr.data.formats.libsvm import LibsvmTable
-from tfctr.data.names import match_names, no_such_column, shorten
 from tfctr.data.sample import Sample, draw_sample, every_column
 from tfctr.data.sources import name_of, open_tables, share_columns
 from tfctr.data.table import Table
 from tfctr.errors import InputError
-from tfctr.preprocessing.column_kinds.choice import choose_feature
-from tfctr.preprocessing.column_kinds.lists import as_multi_valued
-from tfctr.preprocessing.column_kinds.profile import Choice, Profile
-from tfctr.preprocessing.column_kinds.separators import likeliest_separator
-from tfctr.preprocessing.column_kinds.times import as_time
-from tfctr.preprocessing.column_names import may_name_a_row, names_a_request
+from tfctr.features.categorical import Categorical
+from tfctr.features.column_names import may_name_a_row, names_a_request
+from tfctr.features.multi_valued import MultiValued
+from tfctr.features.profile import Choice, Profile
+from tfctr.features.separators import likeliest_separator
+from tfctr.features.timestamp import as_time
+from tfctr.names import column_name, column_names, match_names, no_such_column, shorten
+from tfctr.preprocessing.choice import choose_feature
 from tfctr.preprocessing.one_log import check_one_log, lacking
 from tfctr.preprocessing.rechecking import FEW_VALUES, profiles_of
-from tfctr.schema import (
-    ROLES,
-    Categorical,
-    MultiValued,
-    Numeric,
-    Schema,
-    check_encoding,
-    column_name,
-    column_names,
-)
+from tfctr.registry import DEFAULT_TASK, FEATURES
+from tfctr.schema import ROLES, Schema, check_encoding
 
 LEFT_OUT = "left out"
 
@@ -73,7 +66,7 @@ def infer_schema(
     source: Any,
     *,
     label: str | None = None,
-    task: str = "binary",
+    task: str = DEFAULT_TASK,
     weight: str | None = None,
     group: str | None = None,
     time: str | None = None,
@@ -122,10 +115,11 @@ def infer_schema(
     def choose(name: str) -> Choice:
         if forced.get(name) == "ignore":
             return None, "ignored"
-        if forced.get(name) == "multi-valued":
-            return as_multi_valued(_showing_lists(profiles[name], tables, skip_bad_rows)), "as told"
         if name in forced:
-            return (Numeric if forced[name] == "numeric" else Categorical)(name), "as told"
+            kind, column = FEATURES[forced[name].replace("-", "_")], profiles[name]
+            return kind.as_told(
+                _showing_lists(column, tables, skip_bad_rows) if kind.needs_sample else column
+            ), "as told"
         if name in dates:
             return None, "the partition's date"
         if name in first.partitions and len({table.partitions.get(name) for table in tables}) == 1:
@@ -156,7 +150,7 @@ def _unsure(schema: Schema, guessed: Sequence[Profile], sample: Sample) -> dict[
     return {
         column.name: column.distinct
         for column in guessed
-        if isinstance(schema[column.name], Categorical) and not (sample.whole or column.declared)
+        if schema[column.name].is_id and not (sample.whole or column.declared)
         if not sample.throughout or column.counts[column.given].sum() < FEW_VALUES
     }
 

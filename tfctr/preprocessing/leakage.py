@@ -14,15 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfctr.data import LABEL
-from tfctr.data.names import shorten
 from tfctr.data.reservoir import Reservoir
-from tfctr.data.table import plain
-from tfctr.data.values.numbers import matches
 from tfctr.errors import InputError
+from tfctr.features.base import Feature
+from tfctr.features.profile import JUDGED_LISTS, evenly
 from tfctr.metrics import auc
-from tfctr.preprocessing.column_kinds.profile import JUDGED_LISTS, evenly
-from tfctr.preprocessing.rechecking import KIND_OPTIONS
-from tfctr.schema import Feature, MultiValued, Schema, SparseRow, Tokens, Vector
+from tfctr.names import shorten
+from tfctr.schema import Schema
+from tfctr.values.columns import plain
+from tfctr.values.numbers import matches
 
 _SAMPLE_ROWS, _MOST_NEGATIVES = 10_000, 200_000
 _LEAST_ROWS = 10
@@ -55,7 +55,7 @@ def find_leaks(batches: Iterable[pa.RecordBatch], schema: Schema) -> list[Leak]:
     labels = _Labels(np.asarray(rows[LABEL], np.float64), weights, fitted)
     found = []
     for feature in schema.features:
-        if feature.name in rows.column_names and not isinstance(feature, SparseRow):
+        if feature.name in rows.column_names and not feature.is_whole_row:
             column = plain(rows[feature.name])
             values = _as_numbers(feature, column)
             found.append(
@@ -85,9 +85,9 @@ def stop_or_warn(leaks: Sequence[Sequence], schema: Schema, guessed: Collection[
 def _how_to_keep(features: Sequence[Feature]) -> str:
     by_option = defaultdict(list)
     for feature in features:
-        by_option[KIND_OPTIONS.get(type(feature), "--categorical")].append(feature.name)
+        by_option[feature.option or "--categorical"].append(feature.name)
     options = " ".join(f"{option} {shlex.quote(','.join(names))}" for option, names in by_option.items())
-    if all(type(feature) in KIND_OPTIONS for feature in features):
+    if all(feature.option for feature in features):
         return options
     # No option names a timestamp or a vector.
     return f"the file from `tfctr inspect DATA --output schema.toml` as --schema, or {options}"
@@ -114,11 +114,9 @@ def _sample(batches: Iterable[pa.RecordBatch]) -> tuple[pa.Table, np.ndarray] | 
 
 def _as_numbers(feature: Feature, column: pa.Array) -> np.ndarray:
     """One number for each of a column's values: an id's code, or a vector's sum."""
-    if isinstance(feature, Tokens):
+    if feature.is_text:
         return column.dictionary_encode().indices.to_numpy()
-    if isinstance(feature, Vector):
-        return column.flatten().to_numpy().reshape(-1, feature.dim).sum(axis=1)
-    return column.to_numpy()
+    return feature.to_numpy(column).reshape(len(column), -1).sum(axis=1)
 
 
 def _set_only_for_positives(
@@ -137,18 +135,18 @@ def _set_only_for_positives(
 
 def _lists_an_outcome(feature: Feature, column: pa.Array, labels: _Labels, schema: Schema) -> Leak | None:
     """Such as "buy" among a row's events. The lists may all differ, so that no whole one shows it."""
-    if not isinstance(feature, MultiValued) or feature.weighted:
+    if not feature.joined_by or feature.weighted:
         return None
     positive = labels.values > 0
     if not (positive.any() and (~positive).any()):
         return None
-    among, elsewhere = (_item_shares(column, rows, feature.separator) for rows in (positive, ~positive))
+    among, elsewhere = (_item_shares(column, rows, feature.joined_by) for rows in (positive, ~positive))
     # A rarer value may be in the history of one user who clicks on everything.
     common = [item for item, share in among.items() if share >= 0.1]
     if not common:
         return None
     item = min(common, key=lambda item: (elsewhere.get(item, 0), -among[item]))
-    gap = re.escape(feature.separator)
+    gap = re.escape(feature.joined_by)
     holds = matches(column, rf"(?:^|{gap})\s*{re.escape(item)}\s*(?:$|{gap})")
     if not (where := _only_for_positives(holds, labels, schema)):
         return None
@@ -168,13 +166,13 @@ def _only_for_positives(chosen: np.ndarray, labels: _Labels, schema: Schema) -> 
     positive = labels.values > 0
     rate = np.average(positive, weights=labels.weights)
     hits, misses = int((chosen & positive).sum()), int((chosen & ~positive).sum())
-    if not hits or rate >= (1 if schema.task == "binary" else 0.5):
+    if not hits or rate >= (1 if schema.objective.has_classes else 0.5):
         return None
     if np.average(~positive[chosen], weights=labels.weights[chosen]) > _STRAYS * (1 - rate):
         return None
     if _log_chance(hits, misses, positive.mean()) > math.log(_BY_CHANCE):
         return None
-    only, value = "almost only" if misses else "only", "1" if schema.task == "binary" else "above 0"
+    only, value = "almost only" if misses else "only", "1" if schema.objective.has_classes else "above 0"
     return f'{only} where "{schema.label}" is {schema.positive or value}'
 
 
@@ -193,7 +191,7 @@ def _predicts_alone(feature: Feature, values: np.ndarray, labels: _Labels, schem
     binary = len(np.unique(labels.values)) == 2
     if len(truth) < 2 * _LEAST_ROWS or len(classes) < 2 or (binary and counts.min() < _LEAST_ROWS):
         return None
-    keys = values if isinstance(feature, Tokens) else _bins(values, labels, 32 if binary else 256)
+    keys = values if feature.is_text else _bins(values, labels, 32 if binary else 256)
     if binary:
         truth = truth == classes[1]
         guesses = _mean_labels(keys, labels._replace(values=labels.values == classes[1]), prior_rows=1)
@@ -204,7 +202,7 @@ def _predicts_alone(feature: Feature, values: np.ndarray, labels: _Labels, schem
     else:
         errors = _mean_labels(keys, labels, prior_rows=1e-6) - truth
         left = np.average(errors**2, weights=weights) / np.cov(truth, aweights=weights, ddof=0)
-        if not isinstance(feature, Tokens) and np.isfinite(values).all() and np.ptp(values):
+        if not feature.is_text and np.isfinite(values).all() and np.ptp(values):
             left = min(left, 1 - np.corrcoef(values, labels.values)[0, 1] ** 2)  # Bins blur a long tail.
         measure, score, certain = "R²", 1 - left, left <= _NO_SQUARED_ERROR
     finding = (

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from tfctr.data.names import match_names, no_such_column, not_one_log
 from tfctr.data.sample import every_column
 from tfctr.data.table import Table
 from tfctr.errors import InputError
+from tfctr.names import match_names, no_such_column, not_one_log
 
 
 def lacking(tables: Sequence[Table], names: Sequence[str]) -> dict[str, list[Table]]:

@@ -7,22 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.data.names import shorten
 from tfctr.data.reservoir import Reservoir
-from tfctr.data.values.faults import once_a_value
 from tfctr.errors import InputError
-from tfctr.preprocessing.column_kinds.choice import choose_feature
-from tfctr.preprocessing.column_kinds.numbers import LIKE_COUNTS
-from tfctr.preprocessing.column_kinds.profile import Profile
-from tfctr.schema import Categorical, Feature, MultiValued, Numeric
+from tfctr.features.base import Feature
+from tfctr.features.numeric import LIKE_COUNTS
+from tfctr.features.profile import Profile
+from tfctr.names import shorten
+from tfctr.preprocessing.choice import choose_feature
+from tfctr.values.faults import once_a_value
 
 _VALUES = 10_000
 FEW_VALUES = 100  # A sample with fewer rows that have a value says little.
-KIND_OPTIONS: dict[type, str] = {
-    Categorical: "--categorical",
-    Numeric: "--numeric",
-    MultiValued: "--multi-valued",
-}
 
 
 def profiles_of(batches: Iterable[pa.RecordBatch], names: Sequence[str]) -> list[Profile]:
@@ -43,7 +38,7 @@ def check_guesses(batches: Iterable[pa.RecordBatch], unsure: Mapping[str, int]) 
         feature, reason = choose_feature(column)
         # Counts and ids are so alike that two fair samples may disagree.
         close_call = reason == LIKE_COUNTS and unsure[column.name] >= FEW_VALUES / 10
-        if feature and not isinstance(feature, Categorical) and not close_call:
+        if feature and not feature.is_id and not close_call:
             example = shorten(column.text[column.distinct // 2].as_py())
             faults.append(
                 f'Column "{column.name}" looked categorical in a sample, but the whole log has {reason}, '
@@ -54,6 +49,6 @@ def check_guesses(batches: Iterable[pa.RecordBatch], unsure: Mapping[str, int]) 
 
 
 def _how_to_choose(feature: Feature) -> str:
-    if option := KIND_OPTIONS.get(type(feature)):
-        return f"Pass {option} {feature.name}"
+    if feature.option:
+        return f"Pass {feature.option} {feature.name}"
     return f"Make it a {feature.kind} in a schema file (`tfctr inspect DATA --output schema.toml`)"

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfctr.data import LABEL, TIME, WEIGHT, database
+from tfctr import database
+from tfctr.data import LABEL, TIME, WEIGHT
 from tfctr.errors import InputError
+from tfctr.features.base import Counted, Feature
+from tfctr.features.tokens import POINT_ZERO, WholeNumberCheck
 from tfctr.preprocessing.counting import COUNTS, add_up
-from tfctr.preprocessing.tokens import POINT_ZERO, WholeNumberCheck, count_tokens
-from tfctr.schema import Feature, Schema, Timestamp, Tokens, Vector
+from tfctr.schema import Schema
 
 FORMAT_VERSION = 1
-SAMPLE_SIZE = 100_000
 
 
 class Statistics:
@@ -41,10 +42,13 @@ class Statistics:
     def of(self, feature: Feature) -> dict[str, Any]:
         return self.summary["features"][feature.name]
 
-    def sample(self, feature: Feature) -> np.ndarray:
-        """A uniform sample of a column's finite numbers (a vector's norms), sorted."""
+    def counted(self, feature: Feature) -> Counted:
+        return Counted(self.rows, self.of(feature), self._samples[feature.name])
+
+    @cached_property
+    def _samples(self) -> dict[str, np.ndarray]:
         with np.load(self.folder / "samples.npz") as samples:
-            return samples[str(list(self.summary["features"]).index(feature.name))]
+            return dict(zip(self.summary["features"], samples.values(), strict=True))
 
     def register_counts(self, db: Any, fitted: Mapping[str, Mapping[str, Any]] | None = None) -> None:
         """Offer the counts to one DuckDB query, as `counts`, spelt as the `fitted` encoder looks ids up.
@@ -55,10 +59,11 @@ class Statistics:
 
 
 def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder: Path) -> Statistics:
-    numbers = {f.name: _Numbers(f) for f in schema.features if not isinstance(f, Tokens)}
-    tokens = {f.name: _Tokens(f) for f in schema.features if isinstance(f, Tokens)}
-    names = [feature.name for feature in schema.features]
-    whole = {names.index(column.feature.vocabulary): WholeNumberCheck() for column in tokens.values()}
+    counters = {feature.name: feature.counter() for feature in schema.features}
+    names = list(counters)
+    owner_of = {feature.name: names.index(feature.vocabulary) for feature in schema.with_vocabulary}
+    listed = {feature.name for feature in schema.with_vocabulary if not feature.hash_buckets}
+    whole = {owner: WholeNumberCheck() for owner in owner_of.values()}
     rows, label_sums, latest, lowest, highest = 0, np.zeros(4), None, np.inf, -np.inf
     partial_counts = folder / "partial-counts.arrow"
     with pa.ipc.new_stream(str(partial_counts), COUNTS) as writer:
@@ -71,19 +76,19 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
                 lowest, highest = labels.min(initial=lowest), labels.max(initial=highest)
             if TIME in batch.schema.names and len(batch):
                 latest = float(batch[TIME].to_numpy().max(initial=-np.inf if latest is None else latest))
-            for name, number_column in numbers.items():
-                number_column.update(batch[name])
-            for name, column in tokens.items():
-                values, counts = column.update(batch[name])
-                owner = names.index(column.feature.vocabulary)
-                whole[owner].update(values)
-                if schema[names[owner]].hash_buckets is None:  # type: ignore[attr-defined]
-                    owners = np.full(len(values), owner, np.int32)
-                    writer.write_batch(pa.record_batch([owners, values, counts], schema=COUNTS))
+            for name, counter in counters.items():
+                found = counter.update(batch[name])
+                if (owner := owner_of.get(name)) is not None:
+                    whole[owner].update(found.values)
+                    if names[owner] in listed:
+                        owners = np.full(len(found.values), owner, np.int32)
+                        writer.write_batch(
+                            pa.record_batch([owners, found.values, found.counts], schema=COUNTS)
+                        )
     if not rows:
         raise InputError("There are no rows to learn from.")
 
-    features = {name: (numbers.get(name) or tokens[name]).summary(rows) for name in names}
+    features = {name: counter.result(rows) for name, counter in counters.items()}
     for owner, check in whole.items():
         features[names[owner]] |= {"whole_numbers": check.holds, "point_zero": check.point_zero}
     distinct = _merge_counts(partial_counts, features, folder)
@@ -102,10 +107,7 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
         "features": features,
     }
     (folder / "statistics.json").write_text(json.dumps(summary), encoding="utf-8")
-    samples: dict[str, Any] = {
-        str(names.index(name)): column.sorted_sample() for name, column in numbers.items()
-    }
-    np.savez(folder / "samples.npz", **samples)
+    np.savez(folder / "samples.npz", *(np.sort(counter.sample) for counter in counters.values()))
     return Statistics(folder)
 
 
@@ -140,62 +142,3 @@ def _register_counts(
                         THEN regexp_replace(value, '{POINT_ZERO}', '\\1') ELSE value END AS value,
                    sum(count)::BIGINT AS count
             FROM spelt GROUP BY 1, 2""")
-
-
-class _Tokens:
-    def __init__(self, feature: Tokens) -> None:
-        self.feature = feature
-        self.missing = 0
-        self.lengths: Counter[int] = Counter()
-        self.fields: set[int] = set()
-
-    def update(self, column: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        found = count_tokens(self.feature, column)
-        self.missing += found.missing
-        if found.lengths is not None:
-            lengths, rows = np.unique(found.lengths, return_counts=True)
-            self.lengths.update(dict(zip(lengths.tolist(), rows.tolist(), strict=True)))
-        if found.fields is not None:
-            self.fields.update(found.fields.tolist())
-        return found.values, found.counts
-
-    def summary(self, rows: int) -> dict[str, Any]:
-        lists = {"lengths": sorted(self.lengths.items()), "fields": sorted(self.fields)}
-        return {"missing": self.missing / rows, **(lists if self.lengths else {})}
-
-
-class _Numbers:
-    def __init__(self, feature: Feature) -> None:
-        self.feature = feature
-        self.missing = 0
-        self.hours_of_week: set[int] = set()
-        self._random = np.random.default_rng(0)
-        self._sample = np.empty(0)
-        self._share_kept = 1.0
-
-    def update(self, column: pa.Array) -> None:
-        if isinstance(self.feature, Vector):
-            vectors = column.flatten().to_numpy().reshape(-1, self.feature.dim).astype(np.float64)
-            norms = np.sqrt(np.nansum(vectors**2, axis=1))
-            numbers = np.where(np.isnan(vectors).all(axis=1), np.nan, norms)
-        else:
-            numbers = column.to_numpy()
-        self.missing += int(np.isnan(numbers).sum())
-        numbers = numbers.compress(np.isfinite(numbers))
-        if isinstance(self.feature, Timestamp):
-            self.hours_of_week.update(np.unique(numbers // 3600 % 168).astype(int).tolist())
-        # Every number has the same chance to be in the sample; it halves whenever the sample is full.
-        self._sample = np.concatenate([self._sample, self._thin(numbers, self._share_kept)])
-        while len(self._sample) > 2 * SAMPLE_SIZE:
-            self._sample, self._share_kept = self._thin(self._sample, 0.5), self._share_kept / 2
-
-    def _thin(self, numbers: np.ndarray, share: float) -> np.ndarray:
-        return numbers.compress(self._random.random(len(numbers), np.float32) < share)
-
-    def sorted_sample(self) -> np.ndarray:
-        return np.sort(self._sample)
-
-    def summary(self, rows: int) -> dict[str, Any]:
-        deciles = np.quantile(self._sample, np.linspace(0, 1, 11)).tolist() if len(self._sample) else []
-        times = {"hours_of_week": sorted(self.hours_of_week)} if isinstance(self.feature, Timestamp) else {}
-        return {"missing": self.missing / rows, "deciles": deciles, **times}

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfctr.data import database
+from tfctr import database
 from tfctr.preprocessing.statistics import Statistics
-from tfctr.schema import Schema, Tokens
+from tfctr.schema import Schema
 
-MISSING, UNSEEN, FIRST_VALUE = 0, 1, 2
 MAX_SIZE = 10_000_000
 
 # Sorted by `vocabulary` (an index into schema.features), then by id. `last_seen` is in Unix seconds.
@@ -60,12 +59,11 @@ def select_entries(
     known = ENTRIES.empty_table() if known is None else known
     limits = [
         {
-            "vocabulary": index,
+            "vocabulary": schema.features.index(feature),
             "min_count": feature.min_count or default_min_count(statistics.rows),
             "max_size": feature.max_size or MAX_SIZE,
         }
-        for index, feature in enumerate(schema.features)
-        if isinstance(feature, Tokens)
+        for feature in schema.with_vocabulary
     ]
     if not limits:
         return known, np.empty(0, np.int64)

@@ -1,22 +1,6 @@
-"""Export to TensorFlow Serving, load an export back, and call a server."""
+"""What talks to TensorFlow Serving: the client, a model folder's versions, and their deployment."""
 
-import importlib
-from typing import Any
+import lazy_loader
 
-# Names load on first use, so that a client never waits for TensorFlow.
-_MODULE_OF = {
-    "export": "exporter",
-    "restore": "restorer",
-    "load": "predictor",
-    "Predictor": "predictor",
-    "Client": "client",
-    "ServerError": "transport",
-}
-
-__all__ = [*_MODULE_OF]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULE_OF:
-        return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# The names in __init__.pyi load on first use, so that commands without a client start fast.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,28 +1,39 @@
 """The raw columns of a request, as NumPy arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tfctr import data
-from tfctr.schema import Schema, Tokens, Vector
+from tfctr.schema import Schema
 
 Columns = Mapping[str, np.ndarray]
 
 
 def request_columns(batch: pa.RecordBatch, schema: Schema) -> dict[str, np.ndarray]:
     """The served features of a batch from `tfctr.data.read`."""
+    return {feature.name: feature.to_numpy(batch[feature.name]) for feature in schema.served_features}
+
+
+def generated_rows(
+    schema: Schema, count: int, missing: float = 0.0, vocabulary: Callable[[str], pa.Array] | None = None
+) -> pa.RecordBatch:
+    """Rows in the types of a request, a share of whose values is `missing`.
+
+    Ids are made up, unless `vocabulary` gives a feature's real ones to mix in.
+    """
+    random = np.random.default_rng(0)
     columns = {}
     for feature in schema.served_features:
-        column = batch[feature.name]
-        if isinstance(feature, Vector):
-            columns[feature.name] = column.flatten().to_numpy().reshape(-1, feature.dim)
-        else:
-            plain = column.cast(pa.string()) if isinstance(feature, Tokens) else column
-            columns[feature.name] = plain.to_numpy(zero_copy_only=False)
-    return columns
+        ids = ["1", "2", "3"]
+        if vocabulary and feature.vocabulary and len(known := vocabulary(feature.name)):
+            ids += known.take(random.integers(len(known), size=12)).to_pylist()
+        values = feature.made_up(count, random, ids)
+        values[random.random(count) < missing] = feature.missing(1)
+        columns[feature.name] = feature.to_arrow(values)
+    return pa.record_batch(columns)
 
 
 def read_columns(source: Any, schema: Schema, limit: int | None = None) -> dict[str, np.ndarray]:

@@ -10,20 +10,14 @@ from collections.abc import Mapping
 from tfctr.errors import InputError
 from tfctr.schema import Schema
 
-_FOR_SENDERS = ("kind", "separator", "weighted", "bracketed", "field_aware", "dim", "format")
-
 
 def describe_inputs(schema: Schema) -> dict[str, str]:
-    config = schema.get_config()
-    return {
-        feature["name"]: json.dumps(
-            {
-                "format_version": config["format_version"],
-                **{k: feature[k] for k in _FOR_SENDERS if k in feature},
-            }
-        )
-        for feature in config["features"]
-    }
+    config, descriptions = schema.get_config(), {}
+    for feature, options in zip(schema.features, config["features"], strict=True):
+        wanted = options if feature.for_senders is None else ("kind", *feature.for_senders)
+        needed = {name: value for name, value in options.items() if name in wanted and name != "name"}
+        descriptions[feature.name] = json.dumps({"format_version": config["format_version"], **needed})
+    return descriptions
 
 
 def schema_of_inputs(descriptions: Mapping[str, str]) -> Schema:

@@ -16,12 +16,13 @@ import pyarrow as pa
 
 from tfctr import backend
 from tfctr.errors import InputError
+from tfctr.features.base import FIRST_VALUE
+from tfctr.features.sparse_row import MAX_FIELDS, SparseRow
 from tfctr.models import FFM
 from tfctr.preprocessing import statistics
 from tfctr.preprocessing.encoder import FeatureEncoder
-from tfctr.preprocessing.encodings.lists import MAX_FIELDS
-from tfctr.preprocessing.vocabulary import ENTRIES, FIRST_VALUE
-from tfctr.schema import Schema, SparseRow
+from tfctr.preprocessing.vocabulary import ENTRIES
+from tfctr.schema import Schema
 from tfctr.serving.folders import PathLike
 
 _HEADER = struct.Struct("<iiiB")

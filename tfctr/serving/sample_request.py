@@ -7,9 +7,8 @@ from typing import Any
 
 from tfctr.errors import InputError
 from tfctr.schema import Schema
-from tfctr.serving.columns import read_columns, request_columns
+from tfctr.serving.columns import generated_rows, read_columns, request_columns
 from tfctr.serving.rest_transport import model_url, request_body
-from tfctr.serving.samples import generated_rows
 from tfctr.serving.transport import Target
 
 _LONGEST_ARGUMENT = 2**17 - 1  # bytes, on Linux

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,13 +9,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfctr.batch_checks import check_ids, check_keys
 from tfctr.chunks import BATCH_KEYS, Chunk
-from tfctr.errors import InputError, TrainingError
-from tfctr.layers.mistakes import check_ids, check_keys
+from tfctr.errors import InputError
 from tfctr.layout import FeatureLayout
 from tfctr.solvers.fused import LEARNING_RATE, FusedSolver
 from tfctr.solvers.shuffling import in_chunks, joined, shuffled
-from tfctr.solvers.stopping import EarlyStopping
+from tfctr.training.loop import Loop, Schedule, logs_of
 
 
 def fit(
@@ -57,25 +56,12 @@ def fit(
     random = np.random.default_rng(seed) if shuffle else None
     training = _source(_training_data(x, y, sample_weight), model.layout, logistic, True, random)
     validation = None if validation_data is None else _source(validation_data, model.layout, logistic, False)
-    history, stopping, best = keras.callbacks.History(), EarlyStopping(max(patience, 1)), None
+    schedule = Schedule(epochs, 1, max(patience, 1))
+    history = keras.callbacks.History()
     history.set_model(model)
     history.on_train_begin()
-    for epoch in range(epochs):
-        logs = {"loss": solver.learn(training())}
-        if validation is not None:
-            logs["val_loss"] = solver.loss(validation())
-        if not math.isfinite(sum(logs.values())):
-            raise TrainingError(
-                "The loss became NaN, so build the model anew. Look for NaN or huge numbers among the "
-                "values and labels."
-            )
-        if validation is not None and stopping.improved(logs["val_loss"]):
-            best = model.get_weights() if epoch + 1 < epochs else None
-        history.on_epoch_end(epoch, logs)
-        if stopping.done:
-            break
-    if best is not None:
-        model.set_weights(best)
+    for epoch, point in enumerate(Loop(solver, schedule, lambda _: training(), validation).run().points):
+        history.on_epoch_end(epoch, logs_of(point))
     return history
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from tfctr.chunks import Chunk
 from tfctr.errors import InputError
 from tfctr.machine import available_cpus
-from tfctr.models import FFM, FM, Linear
+from tfctr.models.base import shortcut
 from tfctr.solvers.hot_rows import HotRows
 from tfctr.solvers.kernel import (
     FACTOR_SQUARES,
@@ -36,7 +36,7 @@ _ROWS_A_MERGE = 32_768
 
 
 def applies_to(model: Any) -> bool:
-    return type(model) in (Linear, FFM) or (type(model) is FM and model.order == 2)
+    return shortcut(model, "fused_fields") is not None
 
 
 class FusedSolver:
@@ -71,7 +71,7 @@ class FusedSolver:
         self.state[:, WEIGHT_SQUARES], self.state[:, FACTOR_SQUARES] = FIRST_SQUARES
         self.bias_state = np.array([0, 1], np.float32)
         self.rows_seen = np.zeros((), np.int64)
-        num_fields = model.layout.num_fields if isinstance(model, FFM) else 1
+        num_fields = model.fused_fields
         width = 0 if model.embedding is None else model.embedding.table.shape[1]
         self._run_pass = compile_pass(num_fields, width // num_fields)
 

@@ -16,9 +16,10 @@ from tfctr.data.formats.header import find_header, split_records, with_one_chara
 from tfctr.data.formats.lines import Block, TextFile, read_blocks
 from tfctr.data.formats.quotes import Quotes
 from tfctr.data.formats.text import TextTable
-from tfctr.data.table import AMOUNT, CATEGORY, LIST, VECTOR, Parse, RawRows
+from tfctr.data.table import Parse, RawRows
 from tfctr.errors import InputError
 from tfctr.schema import Schema
+from tfctr.values.columns import AMOUNT, CATEGORY, LIST, VECTOR
 
 _DECLARED = {"token": CATEGORY, "token_seq": LIST, "float": AMOUNT, "float_seq": VECTOR}
 _SAVETXT_NUMBER = re.compile(rb"-?\d\.\d{18}e[+-]\d\d")

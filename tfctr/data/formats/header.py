@@ -13,9 +13,9 @@ from typing import Any
 
 from tfctr.data.formats.lines import MAX_LINE_BYTES
 from tfctr.data.formats.quotes import Quotes
-from tfctr.data.names import TYPED_NAME, loosely
-from tfctr.data.values.numbers import MISSING
+from tfctr.names import TYPED_NAME, loosely
 from tfctr.schema import Schema
+from tfctr.values.numbers import MISSING
 
 UNNAMED = "Unnamed: "  # What pandas calls a column whose header is blank.
 _DELIMITERS = "\t;,\x01| "  # In order of preference: commas also occur in numbers, and bars in lists.

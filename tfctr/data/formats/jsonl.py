@@ -15,9 +15,10 @@ import pyarrow.json
 from tfctr.data.formats.lines import Block, TextFile, line_ends, read_blocks
 from tfctr.data.formats.memory import to_arrow
 from tfctr.data.formats.text import TextTable
-from tfctr.data.names import match_names
-from tfctr.data.table import RawRows, declared_by, plain, raw_rows
+from tfctr.data.table import RawRows, raw_rows
 from tfctr.errors import InputError
+from tfctr.names import match_names
+from tfctr.values.columns import declared_by, plain
 
 _SCAN_BYTES = 2**20
 

@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 
 from tfctr.data.formats.lines import Block, TextFile, line_ends
 from tfctr.data.formats.text import TextTable
-from tfctr.data.names import shorten
 from tfctr.data.table import RawRows
-from tfctr.schema import Schema, SparseRow
+from tfctr.features.sparse_row import SparseRow
+from tfctr.names import shorten
+from tfctr.registry import DEFAULT_TASK
+from tfctr.schema import Schema
 
 QID = "qid"
 _LINE = re.compile(r"([^\s:,;]+(:[\d.]+)?\s+)?(qid:\S+\s*)?(\d+:(?!:)[^\s,;|]+\s*)*+")
@@ -28,7 +30,7 @@ def is_libsvm(head: Block, schema: Schema | None) -> bool:
 
 
 def _expects_sparse(schema: Schema | None) -> bool:
-    return schema is not None and isinstance(schema.features[0], SparseRow)
+    return schema is not None and schema.features[0].is_whole_row
 
 
 def _content_lines(head: Block) -> list[str]:
@@ -52,7 +54,7 @@ class LibsvmTable(TextTable):
         if any("qid:" in line for line in lines):
             self.columns.append(QID)
 
-    def schema(self, task: str = "binary") -> Schema:
+    def schema(self, task: str = DEFAULT_TASK) -> Schema:
         return Schema(
             label=self._label,
             features=[SparseRow(self._features, field_aware=self.field_aware)],

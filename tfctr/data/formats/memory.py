@@ -9,19 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfctr.data.table import (
-    CATEGORY,
-    WINDOW_ROWS,
-    Parse,
-    RawRows,
-    Table,
-    declared_by,
-    numbered,
-    raw_rows,
-    rows_per_batch,
-    window_starts,
-)
+from tfctr.data.table import Parse, RawRows, Table, numbered, raw_rows, rows_per_batch, window_starts
 from tfctr.errors import InputError
+from tfctr.values.columns import CATEGORY, WINDOW_ROWS, declared_by
 
 
 class MemoryTable(Table):

@@ -12,10 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfctr.data.table import CATEGORY, Parse, RawRows, Table, declared_by, numbered, raw_rows, rows_per_batch
+from tfctr.data.table import Parse, RawRows, Table, numbered, raw_rows, rows_per_batch
 from tfctr.errors import InputError
+from tfctr.values.columns import CATEGORY, declared_by
 
 _SAMPLED_GROUPS = 16
+
+_PANDAS_CATEGORY = "categorical"
 
 
 class ParquetTable(Table):
@@ -27,7 +30,7 @@ class ParquetTable(Table):
         self._declared = {field.name: declared_by(field.type) for field in schema}
         # Arrow gives a categorical column of integers back as plain integers.
         for column in (schema.pandas_metadata or {}).get("columns", ()):
-            if column.get("pandas_type") == "categorical":
+            if column.get("pandas_type") == _PANDAS_CATEGORY:
                 self._declared[column.get("field_name")] = CATEGORY
 
     def declared(self, column: str) -> str | None:

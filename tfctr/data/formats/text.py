@@ -6,8 +6,9 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from tfctr.data.formats.lines import Block, TextFile, line_bytes, read_blocks, read_windows
-from tfctr.data.table import WINDOW_ROWS, Parse, RawRows, Table, rows_per_batch, rows_to_sample
+from tfctr.data.table import Parse, RawRows, Table, rows_per_batch, rows_to_sample
 from tfctr.errors import InputError
+from tfctr.values.columns import WINDOW_ROWS
 
 
 class TextTable(Table):

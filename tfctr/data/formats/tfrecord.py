@@ -15,9 +15,10 @@ from tfctr.data.files import natural_order
 from tfctr.data.formats.dataset import tensors_to_arrow
 from tfctr.data.formats.lines import MAX_LINE_BYTES, compression_of, open_bytes
 from tfctr.data.formats.memory import to_arrow
-from tfctr.data.names import match_names
-from tfctr.data.table import Parse, RawRows, Table, numbered, plain, raw_rows, rows_per_batch
+from tfctr.data.table import Parse, RawRows, Table, numbered, raw_rows, rows_per_batch
 from tfctr.errors import InputError
+from tfctr.names import match_names
+from tfctr.values.columns import plain
 
 _HEAD_RECORDS = 1000
 _WATCHED = 32  # One record in this many is searched for features that are not yet known.

@@ -9,7 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfctr.errors import InputError
-from tfctr.schema import Categorical, Feature, MultiValued, Schema, Timestamp
+from tfctr.features.base import Feature
+from tfctr.features.categorical import Categorical
+from tfctr.features.multi_valued import MultiValued
+from tfctr.features.timestamp import Timestamp
+from tfctr.schema import Schema
 
 HISTORY_LENGTH = 16
 _ROWS_AT_ONCE = 2**18

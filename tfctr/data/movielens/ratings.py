@@ -12,7 +12,11 @@ import pyarrow.compute as pc
 
 from tfctr.data import LABEL, read
 from tfctr.errors import InputError
-from tfctr.schema import Categorical, Feature, MultiValued, Schema, Timestamp
+from tfctr.features.base import Feature
+from tfctr.features.categorical import Categorical
+from tfctr.features.multi_valued import MultiValued
+from tfctr.features.timestamp import Timestamp
+from tfctr.schema import Schema
 
 
 def from_folder(folder: str | os.PathLike[str], skip_bad_rows: bool = False) -> pa.Table:
@@ -73,7 +77,7 @@ def _read(source: Any, label: str | None, features: list[Feature], skip_bad_rows
     ]
     if not tables:
         raise InputError(f"{source} has no rows.")
-    types = [(f.name, pa.int64() if isinstance(f, Timestamp) else pa.string()) for f in features]
+    types = [(f.name, pa.string() if f.is_text else pa.int64()) for f in features]
     plain = pa.schema(types + [(LABEL, pa.float32())] * bool(label))
     joined = pa.concat_tables(table.cast(plain, safe=False) for table in tables)
     if label and any(pc.is_nan(table["timestamp"]).combine_chunks().true_count for table in tables):

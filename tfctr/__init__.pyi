@@ -1,0 +1,63 @@
+from . import data, explain, layers, losses, metrics, models, optimizers, serving, solvers
+from .errors import GateError, InputError, TrainingError
+from .features.base import Encoded, Feature
+from .features.categorical import Categorical
+from .features.multi_valued import MultiValued
+from .features.numeric import Numeric
+from .features.sparse_row import SparseRow
+from .features.timestamp import Timestamp
+from .features.vector import Vector
+from .layers import FeatureEmbedding, FieldAwareInteraction, FMInteraction
+from .layout import FeatureLayout, Field
+from .models import FFM, FM, CTRModel, DeepFM, Linear, ModelKind, Poly2
+from .pipeline.runner import train
+from .preprocessing.encoder import FeatureEncoder
+from .saved_model.exporter import export
+from .saved_model.predictor import load
+from .saved_model.restorer import restore
+from .schema import Schema
+from .settings import Settings
+from .tasks.base import Task
+
+__all__ = [
+    "FFM",
+    "FM",
+    "CTRModel",
+    "Categorical",
+    "DeepFM",
+    "Encoded",
+    "FMInteraction",
+    "Feature",
+    "FeatureEmbedding",
+    "FeatureEncoder",
+    "FeatureLayout",
+    "Field",
+    "FieldAwareInteraction",
+    "GateError",
+    "InputError",
+    "Linear",
+    "ModelKind",
+    "MultiValued",
+    "Numeric",
+    "Poly2",
+    "Schema",
+    "Settings",
+    "SparseRow",
+    "Task",
+    "Timestamp",
+    "TrainingError",
+    "Vector",
+    "data",
+    "explain",
+    "export",
+    "layers",
+    "load",
+    "losses",
+    "metrics",
+    "models",
+    "optimizers",
+    "restore",
+    "serving",
+    "solvers",
+    "train",
+]

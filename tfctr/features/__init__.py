@@ -1,0 +1,1 @@
+"""One kind of column a file, as `tfctr.registry` lists them. The other files are what kinds share."""

@@ -1,0 +1,96 @@
+"""What the pipeline asks of a kind of model: how to build it, its defaults, and what to search."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from tfctr.layout import FeatureLayout
+from tfctr.model_names import ModelFunction, options_of_model, require_named_again
+from tfctr.registry import MODELS
+
+if TYPE_CHECKING:
+    from tfctr.settings import Settings
+
+FEW_ROWS = 100_000
+
+
+class Log(NamedTuple):
+    """What defaults may depend on."""
+
+    layout: FeatureLayout
+    rows: int
+    small: bool  # An epoch takes seconds, so quality is all that counts.
+    fused: bool  # The fused solver will train.
+
+    def width_to_fill(self, numbers: int, least: int, most: int) -> int:
+        """The power of two that gives a row about this many numbers in all fields."""
+        return min(max(2 ** round(math.log2(numbers / self.layout.num_fields)), least), most)
+
+
+class ModelKind:
+    """A subclass with a `name` can be trained with `model=name`. It sets `network`, or defines `build`."""
+
+    name: ClassVar[str]
+    network: ClassVar[Any] = None  # a CTRModel class
+    penalty_strength = 32.0  # The first `l2` is this over the rows: a Gaussian prior, which rows outweigh.
+    search_seconds = 30.0  # of estimated work, after which a search starts no further trial
+    margin = 0.0  # the share of the loss by which it must beat the default model before it
+    # What `tune` tries, in order of size, for those of these options that the model takes.
+    choices: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "embedding_dim": [8, 16, 32, 64],
+        "dropout": [0.0, 0.2, 0.5],
+    }
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            MODELS.add(cls.name, cls)
+
+    def build(self, layout: FeatureLayout, **options: Any) -> Any:
+        """A new Keras model from the batch to `[batch, 1]`. The options are `train`'s, such as `dropout`."""
+        return self.network(layout, **options)
+
+    def defaults(self, log: Log) -> dict[str, Any]:
+        """Values for options that were left open. By default, those in the signature."""
+        parameters = inspect.signature(self.network or self.build).parameters.values()
+        return {"embedding_dim": 16} | {p.name: p.default for p in parameters if p.default is not p.empty}
+
+    def learning_rate(self, log: Log, largest_fused: float) -> float:
+        return 0.002
+
+    def penalty(self, log: Log, usual: float) -> float:
+        return usual
+
+    def can_fuse(self, given: Settings) -> bool:
+        return "solver" in options_of_model(given.model)
+
+    def is_worth_trying(self, given: Settings, log: Log) -> bool:
+        """Beside the default model, where none was named."""
+        return True
+
+
+class ShallowKind(ModelKind):
+    """A model that is a sum of terms over the slots, with no network."""
+
+    search_seconds = 15.0
+
+    def learning_rate(self, log: Log, largest_fused: float) -> float:
+        """Each term adds the noise of its steps to the score, so more of them need a lower rate."""
+        if log.fused:
+            return min(max(1 / log.layout.num_slots, 0.025), largest_fused)
+        return 0.01 * min(1.0, math.sqrt(32 / self.count_terms(log.layout.num_slots)))
+
+    def count_terms(self, slots: int) -> float:
+        return slots
+
+
+class FunctionKind(ModelKind):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.build = function  # type: ignore[method-assign]
+
+
+def kind_of(model: str | None) -> ModelKind:
+    require_named_again(model, "The model")
+    return FunctionKind(model.function) if isinstance(model, ModelFunction) else MODELS[str(model)]()

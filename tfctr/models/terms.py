@@ -1,0 +1,35 @@
+"""What the models share in splitting a score into terms, each a NumPy array by row and field."""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from tfctr.layers import Slots, pool_fields
+from tfctr.layers.slots import Tensor
+
+Terms = dict[str, np.ndarray]  # some of the arrays of `tfctr.explain.Contributions`, before calibration
+
+
+def first_order(model: Any, weights: Tensor | None, slots: Slots) -> Terms:
+    return {} if weights is None else {"bias": model.bias.numpy(), "fields": pooled(model, weights, slots)}
+
+
+def pooled(model: Any, x: Tensor, slots: Slots) -> np.ndarray:
+    return ops.convert_to_numpy(pool_fields(x, slots.fields, model.layout.num_fields))
+
+
+def slot_fields(slots: Slots) -> np.ndarray:
+    return np.broadcast_to(np.asarray(slots.fields), tuple(slots.rows.shape))
+
+
+def once_each(between: np.ndarray, within: np.ndarray) -> np.ndarray:
+    pairs, diagonal = np.triu(between), np.arange(within.shape[1])
+    pairs[:, diagonal, diagonal] = within
+    return pairs
+
+
+def factor_pairs(model: Any, factors: Tensor, slots: Slots, on_factors: Any = 1.0) -> np.ndarray:
+    sums, squares = pooled(model, factors, slots), pooled(model, ops.square(factors), slots)
+    within = 0.5 * np.sum((np.square(sums) - squares) * on_factors, axis=2)
+    return once_each((sums * on_factors) @ sums.transpose(0, 2, 1), within)

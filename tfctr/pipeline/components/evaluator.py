@@ -1,0 +1,261 @@
+"""Evaluator: score the candidate on rows that it has not seen, and judge it against the published model."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from tfctr.chunks import Chunk
+from tfctr.evaluation import gate, scoring
+from tfctr.evaluation.evidence import Signal, usual_signal
+from tfctr.evaluation.raw_sample import RawSample, positive_rows
+from tfctr.models.scorer import Scorer
+from tfctr.pipeline.components.example_gen import Examples
+from tfctr.pipeline.components.example_validator import DataCheck, describe_fault
+from tfctr.pipeline.components.trainer import Trained
+from tfctr.pipeline.job import Job
+from tfctr.pipeline.rows.keys import GATE
+from tfctr.pipeline.rows.splitting import FEWEST_TO_GATE
+from tfctr.preprocessing.catalogue import OWN_ITEM, load_task
+from tfctr.preprocessing.datasets import encode_chunk
+from tfctr.preprocessing.encoder import FeatureEncoder
+from tfctr.saved_model.published import Published
+from tfctr.tasks.base import Task
+from tfctr.training.data import Transformed
+from tfctr.training.downsampling import weigh_negatives
+
+HELD_OUT = "held out"
+# Of the loss. On the validation rows, a candidate is scored before it has trained on all of its rows.
+_HANDICAP = 0.03
+
+
+@dataclass
+class Evaluation:
+    scored: dict[str, Chunk]  # by "validation", and "test" or "held out"
+    gate_rows: str | None = None  # which of those the gate judged by
+    published: Chunk | None = None  # the published model on the gate's rows
+    sample: RawSample | None = None  # some of the gate's rows as they were read
+    skill: gate.Skill | None = None
+    signal: Signal | None = None  # what the next run's data is expected to show
+    refusals: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)  # what speaks for the candidate
+    doubts: list[str] = field(default_factory=list)  # what the gate has too few rows to tell
+
+    @property
+    def verdict(self) -> str:
+        if self.refusals:
+            return f"forced. {' '.join(self.refusals)}"
+        return " ".join(["cannot tell." if self.doubts else "passed.", *self.doubts, *self.findings])
+
+
+def evaluator(
+    job: Job, examples: Examples, check: DataCheck, data: Transformed, trained: Trained
+) -> Evaluation:
+    published, test_is_unseen = job.published, _test_is_unseen(job, examples)
+    task, predict = data.task, Scorer(trained.model, data.encoder)
+    has_test = examples.rows["test"] > 0
+    gate_rows = "test" if has_test and test_is_unseen else HELD_OUT if _has_held_out(examples, task) else None
+    result = Evaluation({} if trained.validation is None else {"validation": trained.validation}, gate_rows)
+    for name in (HELD_OUT, "test"):
+        if name == gate_rows or (name == "test" and has_test):
+            batches = _raw_rows(examples, name)
+            if name == gate_rows:
+                result.sample = RawSample(task, examples.rows[name], data.encoder.layout.num_slots)
+                batches = result.sample.watch(batches)
+            result.scored[name] = scoring.score(task, predict, _encoded(batches, name, data, data.encoder))
+    if has_test and not test_is_unseen:
+        result.warnings.append(
+            "The test file was trained or validated on, so its scores flatter and the gate ignores it."
+        )
+
+    if unseen := [scored for name, scored in result.scored.items() if name in ("validation", gate_rows)]:
+        most = max(unseen, key=lambda scored: len(scored["labels"]))
+        result.skill, result.signal = (
+            gate.Skill.of(task, most),
+            Signal.of(task, most)._replace(on_new_rows=False),
+        )
+    result.signal = _next_signal(result.signal, check, published or job.start)
+    result.refusals += map(describe_fault, check.faults)
+    if published is None:
+        _judge_first(result)
+    else:
+        _judge_data(result, check, published)
+        result.refusals += filter(None, _compare(result, job, examples, check, data, trained))
+    # Held-out rows come from the whole log, so they cannot judge a rate that was fitted to its end.
+    if (
+        task.has_classes
+        and gate_rows
+        and not (gate_rows == HELD_OUT and trained.about["follows_recent_rows"])
+    ):
+        result.refusals += filter(None, [gate.miscalibrated(result.scored[gate_rows])])
+    if published:
+        result.warnings += result.doubts
+    return result
+
+
+def _next_signal(validated: Signal | None, check: DataCheck, previous: Published | None) -> Signal | None:
+    """What the next run's data is expected to show. A day of a few rows must not replace a good measure."""
+    usual = usual_signal(previous) if previous and check.checked and not check.faults else None
+    if check.signal and check.signal.is_real:
+        is_rough = usual and usual.is_real and check.signal.error > 2 * usual.error
+        return usual if is_rough else check.signal
+    return usual if usual and usual.is_real else validated
+
+
+def _judge_first(result: Evaluation) -> None:
+    if (skill := result.skill) is None:
+        result.doubts.append("There are too few rows to keep any back, so the model is unmeasured.")
+    elif skill.high < 0:
+        result.refusals.append(f"It is worse than a constant: its loss is {-skill.value:.1%} higher.")
+    elif skill.low > 0:
+        result.findings.append(f"As a first version, it has a loss {skill.value:.1%} below a constant's.")
+    else:
+        saved = f"it saves {skill.value:.1%} of a constant's loss"
+        result.doubts.append(f"The model is not measurably better than a constant: {saved}.")
+        result.warnings += result.doubts
+
+
+def _judge_data(result: Evaluation, check: DataCheck, published: Published) -> None:
+    if check.signal and (not (usual := usual_signal(published)) or usual.can_be_missed(check.signal)):
+        result.doubts.append(
+            f"The gate cannot tell whether the labels of the {check.rows:,} new rows are sound: the rows are "
+            f"too few for how well version {published.version.name} predicts."
+        )
+    elif check.signal:
+        result.findings.append(
+            f"The {check.rows:,} new rows are as version {published.version.name} expects."
+        )
+
+
+def _has_held_out(examples: Examples, task: Task) -> bool:
+    """Rows with no positive cannot judge a ranking."""
+    if task.by_group:
+        return any(len(positive_rows(batch)) for batch in _raw_rows(examples, HELD_OUT))
+    return examples.rows[HELD_OUT] > 0
+
+
+def _test_is_unseen(job: Job, examples: Examples) -> bool:
+    if (test := job.sources.get("test")) is None:
+        return True
+    others = [source for name, source in job.sources.items() if name != "test"]
+    trained = {part.digest for model in job.earlier_models for part in model.parts}
+    trained.update(*(source.digests for source in others))
+    same_object = any(test.rows.source is other.rows.source for other in others)  # in memory, so no digest
+    parts = [*examples.parts, *(part for model in job.earlier_models for part in model.parts)]
+    same_rows = any([part.rows, part.fingerprint] == examples.about["test_part"] for part in parts)
+    return trained.isdisjoint(test.digests) and not same_object and not same_rows
+
+
+def _compare(
+    result: Evaluation, job: Job, examples: Examples, check: DataCheck, data: Transformed, trained: Trained
+) -> Iterator[str | None]:
+    schema, published = data.encoder.schema, job.published
+    assert published
+    if change := gate.changed_inputs(schema, published.schema):
+        yield change
+        return
+    if data.task.positives_only != published.has_items:
+        yield "Only one of it and the published model ranks with --item, so they cannot be compared."
+        return
+    if result.skill and not check.faults and (old := published.training.get("skill", gate.ASSUMED_SKILL)) > 0:
+        yield gate.lost_its_skill(result.skill, old)
+
+    rows, before = examples.rows["train"] + examples.rows["validation"], published.rows_trained
+    if result.gate_rows is None and not job.start and before > max(FEWEST_TO_GATE, 2 * rows):
+        yield (  # A log that was cut short must not slip past the gate.
+            f"There are too few rows to compare with the published model: {rows:,}, where it trained on "
+            f"{before:,}. Check the log, or pass --test."
+        )
+    comparisons = list(_comparisons(result, job, examples, check, data, trained))
+    name = f"version {published.version.name}"
+    if check.faults:  # Broken rows cannot say which model is better.
+        return
+    if worse := [comparison for comparison in comparisons if comparison.is_worse]:
+        yield f"It is worse than the published model, beyond noise: {worse[0]}."
+    elif clear := [comparison for comparison in comparisons if comparison.is_clear]:
+        result.findings.append(f"It is no worse than {name}: {clear[0]}.")
+    else:
+        figures = f": {comparisons[-1]}" if comparisons else ""
+        result.doubts.append(
+            f"There are too few rows to compare with {name}, so the gate cannot tell which is better"
+            f"{figures}. For more, pass --test."
+        )
+
+
+def _comparisons(
+    result: Evaluation, job: Job, examples: Examples, check: DataCheck, data: Transformed, trained: Trained
+) -> Iterator[gate.Comparison]:
+    """The two models on the gate's rows, and on the validation rows if neither has trained on those."""
+    published, name, places = job.published, result.gate_rows, trained.validation_places
+    assert published
+    compare = functools.partial(gate.Comparison.of, data.task)
+    all_new = check.all_new and (published.knows_its_rows or _has_new_names(examples, published))
+    # The first release trained on the copies of a held-out row, and on all of a row's counted events.
+    may_have_seen = examples.about["has_copies"] and not (all_new or published.knows_its_rows)
+    new, old = [], []
+    if name == "test" or (name and not may_have_seen):
+        result.published = _published_on(_raw_rows(examples, name), name, published, data)
+        new, old = [result.scored[name]], [result.published]
+    if name != "test" and all_new and places is not None:
+        own = result.scored["validation"]
+        scored = _published_on(_rows_at(examples, places), HELD_OUT, published, data)
+        other = {**own, "predictions": scored["predictions"]}
+        if job.start and job.start.key == published.key:  # The candidate has seen all that the other has.
+            new, old = [gate.pooled([*new, own])], [gate.pooled([*old, other])]
+        else:
+            yield compare(own, other, _HANDICAP)
+    yield from map(compare, new, old)
+
+
+def _published_on(
+    batches: Iterable[pa.RecordBatch], name: str, published: Published, data: Transformed
+) -> Chunk:
+    encoder = published.predictor.encoder
+    # The candidate's items, so that both rank each positive among the very same negatives.
+    return scoring.score(
+        load_task(data.folder, encoder), published.predict, _encoded(batches, name, data, encoder)
+    )
+
+
+def _has_new_names(examples: Examples, published: Published) -> bool:
+    """For a model that recorded no rows: whether no part can be one of its files, grown since."""
+    known = {file["name"] for file in published.trained_files}
+    renamed = any(part.name in known for part in examples.parts)
+    return bool(known) and not renamed and not published.unfinished_files
+
+
+def _raw_rows(examples: Examples, name: str) -> Iterator[pa.RecordBatch]:
+    if name == "test":
+        return examples.batches(name)
+    return (batch.filter(splits == GATE) for batch, splits in examples.split_batches() if GATE in splits)
+
+
+def _rows_at(examples: Examples, places: np.ndarray) -> Iterator[pa.RecordBatch]:
+    start = 0
+    for batch, _ in examples.split_batches():
+        if len(own := places[slice(*np.searchsorted(places, [start, start + len(batch)]))]):
+            yield batch.take(own - start)
+        start += len(batch)
+
+
+def _encoded(
+    batches: Iterable[pa.RecordBatch],
+    name: str,
+    data: Transformed,
+    encoder: FeatureEncoder,
+) -> Iterator[Chunk]:
+    """Held-out rows are a part of DATA, so they are as down-sampled as it is. A test file is not."""
+
+    def encode(batch: pa.RecordBatch) -> Chunk:
+        chunk = encode_chunk(encoder.encode, batch)
+        if data.task.catalogue and encoder is not data.encoder:
+            chunk[OWN_ITEM] = data.task.catalogue.places(data.encoder.encode(batch, count_cuts=False))
+        return chunk
+
+    weight = 1 / data.about["file_rate"] if name == HELD_OUT else 1
+    return (weigh_negatives(chunk, weight) for chunk in map(encode, batches))

@@ -1,0 +1,1 @@
+"""Which of a log's rows a run uses, and for what."""

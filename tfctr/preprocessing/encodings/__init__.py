@@ -1,1 +1,0 @@
-"""Graph code that turns one kind of column into slots."""

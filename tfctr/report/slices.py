@@ -1,0 +1,53 @@
+"""The measures for the most frequent values of a few columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tfctr.chunks import take
+from tfctr.evaluation import scoring
+from tfctr.metrics.exact import columns, ratio
+from tfctr.report.run import Run, Unseen
+from tfctr.tasks.base import Task
+
+_COLUMNS, _VALUES, _FEWEST_ROWS = 4, 6, 20
+_LEAST_COVERED = 0.4  # by the values shown, or the column has too many to slice by
+
+
+@dataclass(frozen=True)
+class Slice:
+    value: str  # "" where it is missing
+    rows: int
+    actual: float
+    predicted: float
+    measures: dict[str, float]
+
+
+def slices(run: Run, unseen: Unseen, by_importance: Iterable[str]) -> dict[str, list[Slice]]:
+    categorical = dict.fromkeys(f.name for f in run.job.schema.features if f.is_id)
+    found = {}
+    for name in dict.fromkeys([*by_importance, *categorical]):
+        if name in categorical and name in unseen.raw.schema.names:
+            if own := list(_slices_of(run.task, unseen, name)):
+                found[name] = own
+            if len(found) == _COLUMNS:
+                break
+    return found
+
+
+def _slices_of(task: Task, unseen: Unseen, name: str) -> Iterator[Slice]:
+    column = pc.dictionary_encode(unseen.raw[name].fill_null(""))
+    codes = column.indices.to_numpy()
+    counts = np.bincount(codes)
+    frequent = [code for code in np.argsort(-counts, kind="stable")[:_VALUES] if counts[code] >= _FEWEST_ROWS]
+    if len(frequent) < 2 or counts[frequent].sum() < _LEAST_COVERED * len(codes):
+        return
+    for code in frequent:
+        scored = take(unseen.scored, np.flatnonzero(np.repeat(codes == code, task.scored_copies)))
+        y, p, w = columns(scored["labels"], scored["predictions"], scored.get("weights"))
+        means = ratio(np.sum(w * y), w.sum()), ratio(np.sum(w * p), w.sum())
+        yield Slice(column.dictionary[code].as_py(), int(counts[code]), *means, scoring.measure(task, scored))

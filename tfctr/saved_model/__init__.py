@@ -1,0 +1,1 @@
+"""Writing, checking, quantising and restoring an export."""

@@ -1,0 +1,94 @@
+"""The settings that were left open, chosen from the shape of the data alone."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from tfctr.errors import InputError
+from tfctr.layout import FeatureLayout
+from tfctr.machine import has_bfloat16
+from tfctr.model_names import options_of_model
+from tfctr.models.kind import Log, kind_of
+from tfctr.settings import NETWORK_OPTIONS, Settings
+from tfctr.tasks.base import Task
+from tfctr.training.building import Builder
+
+# Up to this many slots in all rows, an epoch takes seconds, and quality is all that counts.
+SMALL_LOG = 12_000_000
+_COUNTED_SLOTS = 8, 40  # So 300,000 rows are always small, and over 1.5 million never are.
+
+ONE_THREAD = 100_000
+
+
+_LINEAR_STRENGTH = 4.0  # as a kind's `penalty_strength`, for first-order weights
+
+
+_TYPICAL_COUNT = 50  # A penalty that scales with frequency has that strength for an id seen this often.
+
+
+def is_small(layout: FeatureLayout, rows: int) -> bool:
+    return rows * int(np.clip(layout.num_slots, *_COUNTED_SLOTS)) <= SMALL_LOG
+
+
+def candidate_models(
+    given: Settings, task: Task, layout: FeatureLayout, rows: int, accelerated: bool
+) -> list[str]:
+    """The models that a search tries, the one to beat first."""
+    *others, last = given.possible_models
+
+    def is_worth_trying(model: str) -> bool:
+        named = dataclasses.replace(given, model=model)
+        return kind_of(model).is_worth_trying(
+            given, Log(layout, rows, True, _fuses(named, task, accelerated))
+        )
+
+    return [*filter(is_worth_trying, others), last]
+
+
+def _fuses(given: Settings, task: Task, accelerated: bool) -> bool:
+    applies = bool(task.fused_loss) and kind_of(given.model).can_fuse(given)
+    if given.solver == "fused" and not applies:
+        raise InputError("--solver fused trains linear, ffm and fm of order 2, for clicks or regression.")
+    needs_batches = accelerated or given.batch_size or given.optimizer or given.callbacks
+    suits = given.l2_scaling == "frequency" or not needs_batches
+    return given.solver == "fused" or (given.solver is None and applies and suits)
+
+
+def resolve(given: Settings, task: Task, builder: Builder, rows: int, accelerated: bool) -> Settings:
+    """`accelerated` means a GPU, or more than one worker."""
+    given = dataclasses.replace(given, model=given.model or given.possible_models[-1])
+    kind, fused = kind_of(given.model), _fuses(given, task, accelerated)
+    log = Log(builder.layout, rows, is_small(builder.layout, rows), fused)
+    scaling = given.l2_scaling or ("frequency" if fused and given.l2 is None else "uniform")
+    if scaling == "frequency" and not fused:
+        raise InputError("--l2-scaling frequency needs the fused solver.")
+    precision = "bfloat16" if not (log.small or accelerated) and has_bfloat16() else "float32"
+    own, taken = {"precision": precision, **kind.defaults(log)}, options_of_model(given.model)
+    settings = _filled(given, {name: own.get(name) for name in NETWORK_OPTIONS if name in taken})
+    usual = (task.penalty_strength or kind.penalty_strength) / (
+        math.sqrt(rows * _TYPICAL_COUNT) if scaling == "frequency" else rows
+    )
+    penalties = builder.outline(settings).penalties
+    rate = given.optimizer.get_config().get("learning_rate") if given.optimizer and not fused else None
+    chosen = {
+        "solver": "fused" if fused else "graph",
+        "epochs": 100 if log.small else 20,
+        "batch_size": int(np.clip(2 ** round(math.log2(rows * task.copies / 100)), 32, 4096)),
+        "learning_rate": rate
+        if isinstance(rate, float)
+        else kind.learning_rate(log, task.largest_fused_rate),
+        "l2": penalties.get("l2") or (usual if task.penalty_strength else kind.penalty(log, usual)),
+        "l2_scaling": scaling,
+        "linear_l2": (penalties.get("linear_l2") or _LINEAR_STRENGTH / rows)
+        if given.l2 is None
+        else given.l2,
+    }
+    return _filled(settings, chosen)
+
+
+def _filled(given: Settings, values: dict[str, Any]) -> Settings:
+    return dataclasses.replace(given, **{k: v for k, v in values.items() if getattr(given, k) is None})

@@ -1,0 +1,177 @@
+"""One fit of one model, from its first weights to its best."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfctr.chunks import Chunk
+from tfctr.data.ahead import run_ahead
+from tfctr.preprocessing.encoded_rows import EncodedRows
+from tfctr.settings import Settings
+from tfctr.solvers import FusedSolver
+from tfctr.strict_json import digest_of
+from tfctr.terminal import progress
+from tfctr.training import defaults
+from tfctr.training.building import Builder, new_optimizer
+from tfctr.training.callbacks import Callbacks
+from tfctr.training.checkpoints import Checkpoints
+from tfctr.training.cluster import Cluster
+from tfctr.training.data import Transformed
+from tfctr.training.engines.one_thread import graph_engine
+from tfctr.training.loop import Engine, History, Loop, Schedule
+from tfctr.training.warm_start import WarmStart
+
+_FEWEST_TO_SEARCH_AGAIN = 8000  # validation rows, in a warm start
+_MOST_ROWS_A_CHECK = 5_000_000
+_EPOCHS_WITHOUT_VALIDATION, _WARM_EPOCHS = 5, 2  # for a log too short to spare any
+
+
+@dataclass(frozen=True)
+class Fit:
+    settings: Settings
+    engine: Engine  # whose model has the best weights
+    history: History
+
+
+@dataclass
+class Fitter:
+    """Fits models with any settings to one run's rows. `rows` counts those of earlier runs too."""
+
+    data: Transformed
+    builder: Builder
+    rows: int
+    scratch: Path
+    cluster: Cluster = dataclasses.field(default_factory=Cluster)
+    warm_start: WarmStart | None = None
+
+    @property
+    def is_small(self) -> bool:
+        return defaults.is_small(self.data.encoder.layout, self.rows)
+
+    @cached_property
+    def validation(self) -> list[Chunk]:
+        if not len(self.data.validation):
+            return []
+        return [self.data.task.for_training(self.data.validation.sample(), np.random.default_rng(0))]
+
+    def resolve(self, given: Settings) -> Settings:
+        if not self.validation and given.epochs is None:
+            given = dataclasses.replace(
+                given, epochs=_WARM_EPOCHS if self.warm_start else _EPOCHS_WITHOUT_VALIDATION
+            )
+
+        def for_rows(rows: int) -> Settings:
+            return defaults.resolve(given, self.data.task, self.builder, rows, self.cluster.is_accelerated)
+
+        resolved = for_rows(self.rows)
+        return (
+            self.warm_start.with_earlier_choices(given, resolved, for_rows) if self.warm_start else resolved
+        )
+
+    @property
+    def can_search(self) -> bool:
+        """A few validation rows would replace the previous run's choices by whichever suit their noise."""
+        fewest = _FEWEST_TO_SEARCH_AGAIN if self.warm_start else 1
+        return self.is_small and len(self.data.validation) >= fewest
+
+    def fit(
+        self, settings: Settings, on_check: Callable[[History], Any] = lambda _: None, watched: bool = False
+    ) -> Fit:
+        """Train to the best point on the validation rows. If `watched`, with the user's callbacks."""
+        engine = self._start(settings)
+        title = f"Training {settings.model}" + ", with the callbacks" * watched
+        loop = self._loop(engine, settings, self.data.train, self._schedule(settings), title)
+        loop.validation, loop.on_check = (lambda: self.validation) if self.validation else None, on_check
+        return Fit(settings, engine, Callbacks(settings.callbacks, loop).run() if watched else loop.run())
+
+    def refit(self, fit: Fit) -> Engine:
+        """On a small log, retrain on all rows for the best number of epochs.
+
+        Otherwise pass over the rest once. So too after callbacks, whose effects need validation rows.
+        """
+        engine, rows, schedule = fit.engine, self.data.validation, Schedule(1, 1, 1)
+        if self.is_small and not fit.settings.callbacks:
+            rows = EncodedRows.write(itertools.chain(self.data.train, rows), self.scratch / "all-rows")
+            if self.data.train.is_grouped:
+                rows.sort_by_group()
+            engine = self._start(fit.settings)
+            schedule = dataclasses.replace(self._schedule(fit.settings), checks=fit.history.best_check)
+        self._loop(engine, fit.settings, rows, schedule, "Training on the validation rows too").run()
+        return engine
+
+    def _loop(
+        self, engine: Any, settings: Settings, rows: EncodedRows, schedule: Schedule, title: str
+    ) -> Loop:
+        folder = self.scratch / digest_of([settings.get_config("Model", "Training") | {"threads": 0}, title])
+        stretch = functools.partial(self._stretch, rows, schedule.checks_an_epoch, settings.seed, title)
+        loop = Loop(engine, schedule, stretch, keeper=Checkpoints(folder, self._cluster_of(settings)))
+        if getattr(engine, "normalizers", None):
+            loop.settle = functools.partial(
+                engine.settle, self.data.task.for_training(rows.sample(), np.random.default_rng(0))
+            )
+        return loop
+
+    def _stretch(self, rows: EncodedRows, count: int, seed: int, title: str, check: int) -> Iterator[Chunk]:
+        """The rows that lead up to a check, of which an epoch has `count`. The seed fixes them."""
+        epoch, part = divmod(check - 1, count)
+        every = rows.segments(np.random.default_rng([seed, epoch]), count)
+        segments = [every[index] for index in np.array_split(np.arange(len(every)), count)[part]] or every[:1]
+
+        def read(index: int) -> Chunk:
+            random = np.random.default_rng([seed, check, index])
+            return self.data.task.for_training(rows.shuffled(segments[index], random), random)
+
+        sizes = [int(np.diff(segment).sum()) for segment in segments]
+        with progress(f"{title}, epoch {epoch + 1}", sum(sizes)) as advance:
+            reads = (functools.partial(read, index) for index in range(len(segments)))
+            for size, chunk in zip(sizes, run_ahead(reads, threads=1), strict=True):
+                yield chunk
+                advance(size)
+
+    def _cluster_of(self, settings: Settings) -> Cluster:
+        return Cluster() if settings.solver == "fused" else self.cluster
+
+    def _start(self, settings: Settings) -> Engine:
+        strategy, task = self._cluster_of(settings).strategy, self.data.task
+        engine: Engine
+        with strategy.scope() if strategy else contextlib.nullcontext():
+            model = self.builder.build(settings)
+            if settings.solver == "fused":
+                # Racing threads gain little on few rows, and without them a run repeats exactly.
+                threads = 1 if len(self.data.train) < defaults.ONE_THREAD else settings.threads
+                engine = FusedSolver(
+                    model,
+                    task.fused_loss == "logistic",
+                    settings.learning_rate or 0,
+                    threads,
+                    settings.l2_scaling == "frequency",
+                )
+            else:
+                engine = graph_engine(model, task, new_optimizer(settings), settings)
+        if self.warm_start:
+            self.warm_start.apply(engine, self.data.calibration)
+        elif task.activation:
+            mean = self.data.encoder.statistics["weighted_label_mean"]
+            model.bias.assign([task.shift_for_mean(np.zeros(1), None, mean) - math.log(settings.downsample)])
+        return engine
+
+    def _schedule(self, settings: Settings) -> Schedule:
+        rows = len(self.data.train)
+        if settings.solver == "fused":
+            per_epoch = 1 if rows < 200_000 else 2
+        else:  # A network can peak well inside its first epoch.
+            per_epoch = int(np.clip(rows // (10 * (settings.batch_size or 1)), 1, 4))
+        per_epoch = max(per_epoch, rows // _MOST_ROWS_A_CHECK)
+        patience = max(3, min(per_epoch, 8)) if settings.early_stopping else math.inf
+        return Schedule((settings.epochs or 1) * per_epoch, per_epoch, patience, self.is_small)

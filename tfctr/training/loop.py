@@ -1,0 +1,155 @@
+"""The one training loop: train on a stretch of rows, validate, keep the best weights, stop."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfctr.chunks import Chunk
+from tfctr.errors import TrainingError
+from tfctr.training.arrays import Arrays, state_of, weights_of
+
+_REAL_GAIN = 1e-5  # of the loss
+_MEMORY = 0.3  # An average of the weights reaches back over about this share of the checks so far.
+
+
+class Engine(Protocol):
+    """What takes the steps: the fused solver, or TensorFlow's graph."""
+
+    model: Any
+
+    @property
+    def optimizer_state(self) -> dict[str, Any]:
+        """Arrays or variables by name."""
+
+    def learn(self, chunks: Iterable[Chunk]) -> float:
+        """Train on the rows, in order, and return their mean loss."""
+
+    def loss(self, chunks: Iterable[Chunk]) -> float: ...
+
+
+@dataclass(frozen=True)
+class Schedule:
+    checks: int  # the most to make
+    checks_an_epoch: int
+    patience: float  # in checks
+    average: bool = False
+
+
+@dataclass
+class History:
+    """One point a check: epoch, training loss, validation loss (None if there is none), rows a second."""
+
+    points: list[tuple[float, float, float | None, float]] = field(default_factory=list)
+    best_check: int = 0  # counted from 1
+
+    @property
+    def best_epoch(self) -> float:
+        return self.points[self.best_check - 1][0]
+
+    @property
+    def best_loss(self) -> float:
+        return self.points[self.best_check - 1][2] or 0.0
+
+    @property
+    def checks_without_gain(self) -> int:
+        losses = np.array([np.inf, *(point[2] for point in self.points)])
+        gains = losses[1:] + _REAL_GAIN * np.abs(losses[1:]) < np.minimum.accumulate(losses)[:-1]
+        return int(gains[::-1].argmax())
+
+
+def logs_of(point: tuple[float, float, float | None, float]) -> dict[str, float]:
+    """One of a history's points, as Keras's callbacks take it."""
+    return {"loss": point[1]} | ({} if point[2] is None else {"val_loss": point[2]})
+
+
+class BestInMemory:
+    """Where a loop keeps its best weights. `Checkpoints` does it on disk, and lets a rerun resume."""
+
+    def resume(self, state: Arrays) -> History:
+        return History()
+
+    def save(self, state: Arrays, history: History) -> None:
+        pass
+
+    def keep_best(self, weights: Arrays, check: int) -> None:
+        self._best = {name: weight.numpy() for name, weight in weights.items()}
+
+    def restore_best(self, weights: Arrays, check: int) -> None:
+        for name, values in self._best.items():
+            weights[name].assign(values)
+
+
+@dataclass
+class Loop:
+    """Trains `engine.model`, and leaves it at its best check."""
+
+    engine: Engine
+    schedule: Schedule
+    stretch: Callable[[int], Iterable[Chunk]]  # the rows that lead up to a check, counted from 1
+    validation: Callable[[], Iterable[Chunk]] | None = None
+    keeper: BestInMemory = field(default_factory=BestInMemory)
+    on_check: Callable[[History], bool | None] = lambda history: None  # True stops training
+    settle: Callable[[], None] = lambda: None  # is called before weights are judged or handed over
+
+    def run(self) -> History:
+        weights, schedule = weights_of(self.engine.model), self.schedule
+        averaged = {name: w for name, w in weights.items() if schedule.average and w.trainable}
+        means = {f"average/{name}": np.zeros(weight.shape, np.float32) for name, weight in averaged.items()}
+        state = {**state_of(self.engine), **means}
+        history = self.keeper.resume(state)
+        for check in range(len(history.points) + 1, schedule.checks + 1):
+            training_loss, speed = self._learn(check)
+            with _averaging(averaged, means, check):
+                self.settle()
+                loss = self.engine.loss(self.validation()) if self.validation else None
+                if not math.isfinite(training_loss + (loss or 0)):
+                    raise TrainingError(
+                        "The loss became NaN, so the model is of no use. Lower the learning rate, or look "
+                        "for NaN or huge numbers among the values and labels."
+                    )
+                history.points.append((check / schedule.checks_an_epoch, training_loss, loss, speed))
+                if loss is None or check == 1 or loss < history.best_loss:
+                    history.best_check = check
+                    if loss is not None and (averaged or check < schedule.checks):
+                        self.keeper.keep_best(weights, check)
+            stale = loss is not None and history.checks_without_gain >= schedule.patience
+            if self.on_check(history) or stale or check == schedule.checks:
+                break
+            self.keeper.save(state, history)
+        if not self.validation:
+            for weight, mean in zip(averaged.values(), means.values(), strict=True):
+                weight.assign(mean)
+        elif averaged or history.best_check < schedule.checks:
+            self.keeper.restore_best(weights, history.best_check)
+        return history
+
+    def _learn(self, check: int) -> tuple[float, float]:
+        """The mean loss, and the rows a second."""
+        sizes, start = [], time.perf_counter()
+
+        def counted(chunk: Chunk) -> Chunk:
+            sizes.append(len(chunk["ids"]))
+            return chunk
+
+        return self.engine.learn(map(counted, self.stretch(check))), sum(sizes) / (
+            time.perf_counter() - start
+        )
+
+
+@contextlib.contextmanager
+def _averaging(weights: Arrays, means: Arrays, check: int) -> Iterator[None]:
+    """Update the weights' running means, which cancel the last steps' noise, and swap them in meanwhile."""
+    present = [weight.numpy() for weight in weights.values()]
+    for weight, mean, values in zip(weights.values(), means.values(), present, strict=True):
+        mean += (values - mean) / np.float32(1 + _MEMORY * (check - 1))
+        weight.assign(mean)
+    yield
+    for weight, values in zip(weights.values(), present, strict=True):
+        weight.assign(values)

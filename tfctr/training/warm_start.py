@@ -1,0 +1,198 @@
+"""Carrying a published model's weights and optimizer state into a new one."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfctr.backend.internals import all_layers
+from tfctr.errors import InputError
+from tfctr.layers import FeatureEmbedding
+from tfctr.layout import FeatureLayout
+from tfctr.model_names import is_function, options_of_model, require_named_again
+from tfctr.models import CTRModel
+from tfctr.registry import MODELS
+from tfctr.saved_model.published import Published
+from tfctr.saved_model.weights import stored_weights
+from tfctr.serving.lineage import options_of
+from tfctr.settings import Settings, flag
+from tfctr.terminal import logger
+from tfctr.training.arrays import assign, read_arrays, weights_of
+from tfctr.training.loop import Engine
+
+WEIGHTS_FILE, STATE_FILE = "weights", "optimizer"
+_SHAPE = ("embedding_dim", "order", "hidden_units", "head", "normalize")
+_KEEPS_SHAPE = "A warm start keeps the model's shape."
+
+
+def with_shape_of(settings: Settings, start: Published) -> Settings:
+    """The settings, with the old model's shape."""
+    chosen = (
+        start.metadata["settings"] if start.training else {"model": start.metadata["model_class"].lower()}
+    )
+    model, stored = chosen["model"], {**chosen, **(start.metadata["model"] or {}).get("config", {})}
+    if is_function(model):  # It may have been moved or renamed.
+        require_named_again(
+            model := settings.model if is_function(settings.model) else model, str(start.version)
+        )
+    elif model not in MODELS:
+        raise InputError(
+            f"{start.version} is not one of train's own models, so a warm start cannot continue it."
+        )
+    shape = {
+        name: _plain(stored[name]) for name in _SHAPE if name in stored and name in options_of_model(model)
+    }
+    for name, value in {"model": model, **shape}.items():
+        if getattr(settings, name) not in (None, value):
+            raise InputError(
+                f"{flag(name)} is {getattr(settings, name)}, and {start.version} has {value}. {_KEEPS_SHAPE}"
+            )
+    (settings := dataclasses.replace(settings, model=model, **shape)).check_all_are_used()
+    return settings
+
+
+def _plain(value: Any) -> Any:
+    """Keras wraps a tuple when it saves one."""
+    value = value["config"]["value"] if isinstance(value, dict) else value
+    return tuple(value) if isinstance(value, list) else value
+
+
+class WarmStart:
+    def __init__(self, start: Published, trained: Path | None, old_rows: np.ndarray) -> None:
+        """`trained` is the previous run's folder in the work folder, if that is still there."""
+        self._start, self._trained, self._old_rows = start, trained, old_rows
+        if trained is None:
+            logger.info(
+                f"The optimizer state of {start.version} is not in the work folder, so it starts anew."
+            )
+        # A quantized export has rounded weights, and the work folder the true ones.
+        exact = (
+            trained
+            and start.metadata["quantize"]
+            and (values for _, values in read_arrays(trained / WEIGHTS_FILE))
+        )
+        self._old = list(map(np.asarray, exact or stored_weights(start.version)))
+        self._old_layout = start.predictor.encoder.layout
+
+    def with_earlier_choices(
+        self, given: Settings, resolved: Settings, for_rows: Callable[[int], Settings]
+    ) -> Settings:
+        """Keep what the previous run's search found, as multiples of the defaults, which follow the rows."""
+        chosen = self._start.metadata["settings"] if self._start.training else {}
+        if (chosen.get("solver"), chosen.get("l2_scaling")) != (resolved.solver, resolved.l2_scaling):
+            return resolved
+        fixed = {*given.given, *options_of(self._start.metadata)}
+        fixed |= {"learning_rate"} if given.optimizer or self._start.training.get("optimizer") else set()
+        names = {"learning_rate", *(() if "l2" in fixed else ("l2", "linear_l2"))} - fixed
+        then = for_rows(self._start.rows_trained)
+        kept = {name: getattr(resolved, name) * chosen[name] / getattr(then, name) for name in names}
+        return dataclasses.replace(resolved, **kept)
+
+    def apply(self, engine: Engine, calibration: list[float]) -> None:
+        """`calibration` is what will turn the new model's score into the true one."""
+        model, weights = engine.model, weights_of(engine.model)
+        if not all(layer.survives_new_ids for layer in all_layers(model, CTRModel)):
+            raise InputError(
+                f"{self._start.version} hashes pairs of ids, which new ids would upset. Train afresh."
+            )
+        if len(weights) != len(self._old) or self._start.training.get("weights", list(weights)) != list(
+            weights
+        ):
+            raise self._another_shape("The model has other layers")
+        tables = {id(table): rows for table, rows in self._tables(model)}
+        for (path, weight), old in zip(weights.items(), self._old, strict=True):
+            if weight is model.calibration:
+                scale, shift = old
+            elif not self._carry(model, weight, old, tables.get(id(weight))):
+                raise self._another_shape(
+                    f'The weight "{path}" has the shape {tuple(weight.shape)}, and not {old.shape}'
+                )
+        # Start at the mean that was served, although the rows may now be sampled at another rate.
+        if not np.isclose(scale, calibration[0]):  # Platt's shift goes with its scale.
+            _, shift = self._start.training.get("calibration", (scale, shift))
+        model.bias.assign_add([(shift - calibration[1]) / calibration[0]])
+        state, by_height = engine.optimizer_state, {len(rows): rows for rows in tables.values()}
+        for name, values in read_arrays(self._trained / STATE_FILE) if self._trained else ():
+            if name in state:  # Another optimizer's state is of no use.
+                like = next((w for w in model.weights if tuple(w.shape) == tuple(state[name].shape)), None)
+                self._carry(
+                    model, state[name], values, by_height.get(values.ndim and state[name].shape[0]), like
+                )
+
+    def _another_shape(self, cause: str) -> InputError:
+        return InputError(
+            f"{cause}, unlike {self._start.version}. {_KEEPS_SHAPE} Leave --warm-start out to train afresh."
+        )
+
+    def _tables(self, model: CTRModel) -> list[tuple[Any, np.ndarray]]:
+        """Each table of some or all of the encoder's fields, and for each of its rows the old one, or -1."""
+        layout, found = model.layout, []
+        for layer in all_layers(model, FeatureEmbedding | keras.layers.Embedding):
+            table, names = layer.weights[0], getattr(layer, "layout", layout).names
+            if table.shape[0] == layout.num_rows and (
+                names == layout.names or not set(names) <= set(layout.names)
+            ):
+                found.append((table, self._old_rows))
+                continue
+            if names == layout.names or not set(names) <= set(
+                layout.names
+            ):  # Only its size says whose it is.
+                names = tuple(f.name for f in layout.fields if f.size == table.shape[0] and not f.shares)
+                if len({self._old_ids(layout, name).tobytes() for name in names}) != 1:
+                    continue
+                names = names[:1]
+            found.append(
+                (
+                    table,
+                    self._rows_of(
+                        layout, [n for n in names if layout.fields[layout.index(n)].shares not in names]
+                    ),
+                )
+            )
+        return found
+
+    def _old_ids(self, layout: FeatureLayout, name: str) -> np.ndarray:
+        rows = self._old_rows[layout.rows(name)]
+        return np.where(
+            rows < 0, -1, rows - (name in self._old_layout.names and self._old_layout.rows(name).start)
+        )
+
+    def _rows_of(self, layout: FeatureLayout, names: list[str]) -> np.ndarray:
+        sizes = dict(zip(self._old_layout.names, self._old_layout.sizes.tolist(), strict=True))
+        starts = np.cumsum([0, *(sizes.get(name, 0) for name in names)])
+        ids = [self._old_ids(layout, name) for name in names]
+        return np.concatenate(
+            [np.where(own < 0, -1, own + start) for own, start in zip(ids, starts, strict=False)]
+        )
+
+    def _carry(
+        self, model: CTRModel, target: Any, old: np.ndarray, rows: np.ndarray | None, like: Any = None
+    ) -> bool:
+        """Old numbers keep their meaning, and those of new ids and added fields keep their first values.
+
+        False if the old ones do not fit. `like` is the weight that an optimizer's `target` belongs to.
+        """
+        if rows is None and tuple(target.shape) == old.shape:
+            assign(target, old)
+            return True
+        first, fields_added = int(rows is not None), model.layout.num_fields > self._old_layout.num_fields
+        growth = (
+            np.subtract(target.shape[first:], old.shape[first:])
+            if len(target.shape) == old.ndim
+            else np.array([-1])
+        )
+        if (growth < 0).any() or (growth.any() and not fields_added) or (first and rows.max() >= len(old)):  # type: ignore[union-attr]
+            return False
+        if rows is None:
+            places = model.old_rows(target if like is None else like, len(old), self._old_layout)
+        else:
+            old = old[rows[places := np.flatnonzero(rows >= 0)]]
+        values: Any = np.array(target)
+        values[(places, *map(slice, old.shape[1:]))] = old
+        assign(target, values)
+        return True
