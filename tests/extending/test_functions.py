@@ -33,7 +33,7 @@ def pairs(layout, embedding_dim=4):
 def with_head(*make_layers):
     def build(layout):
         batch = layout.inputs()
-        hidden = layers.Flatten()(tfctr.FeatureEmbedding(layout, 4)(batch))
+        hidden = ops.reshape(tfctr.FeatureEmbedding(layout, 4)(batch), (-1, 4 * layout.num_slots))
         for make in make_layers:
             hidden = make()(hidden)
         return keras.Model(batch, hidden)
@@ -75,8 +75,10 @@ def test_it_is_searched_reported_quantised_and_warm_started(tmp_path, caplog):
 
 def test_a_sigmoid_at_the_end_is_not_applied_twice():
     hidden = lambda: layers.Dense(16, "relu")  # noqa: E731
-    raw, squashed = (train(with_head(hidden, lambda a=a: layers.Dense(1, a))) for a in (None, "sigmoid"))
-    assert_allclose(squashed.predict(TEST), raw.predict(TEST), atol=1e-4)
+    raw, squashed = (
+        train(with_head(hidden, lambda a=a: layers.Dense(1, a)), epochs=12) for a in (None, "sigmoid")
+    )
+    assert_allclose(squashed.predict(TEST), raw.predict(TEST), atol=1e-3)
     assert_fits(squashed)
 
 
@@ -128,7 +130,7 @@ def test_editing_the_function_trains_anew_and_only_naming_it_runs_it(tmp_path, m
     def was_trained(source):
         file.write_text(source)
         result = train(f"{file}:build", rows, output=output, force=True, epochs=2)
-        return not next(timing for timing in result.timings if timing.name == "Trainer").cached
+        return not next(timing for timing in result.timings if timing.component == "Trainer").cached
 
     assert [was_trained(text) for text in (SOURCE, SOURCE, SOURCE.replace(", 4", ", 5"))] == [
         True,

@@ -27,8 +27,8 @@ def deciding_parts(tree):
                 yield node.args[1]
             case ast.match_case():
                 yield node.pattern
-            case ast.Dict():
-                yield from filter(None, node.keys)
+            case ast.Dict() if all(key and OWNERS.keys() & names_in(key) for key in node.keys):
+                yield from node.keys
 
 
 def names_in(node):

@@ -156,6 +156,7 @@ class DeepFM(CTRModel):
 
 class DeepFMKind(ModelKind):
     name, network = "deepfm", DeepFM
+    patience = 1
     margin = 5e-3  # Validation flatters a network more, and it is slower to serve.
     choices: ClassVar = {
         **ModelKind.choices,

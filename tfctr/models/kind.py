@@ -37,6 +37,7 @@ class ModelKind:
     network: ClassVar[Any] = None  # a CTRModel class
     penalty_strength = 32.0  # The first `l2` is this over the rows: a Gaussian prior, which rows outweigh.
     search_seconds = 30.0  # of estimated work, after which a search starts no further trial
+    patience = 5  # On a small log, times the usual. A plain network can sit on a plateau for several epochs.
     margin = 0.0  # the share of the loss by which it must beat the default model before it
     # What `tune` tries, in order of size, for those of these options that the model takes.
     choices: ClassVar[Mapping[str, Sequence[Any]]] = {
@@ -61,7 +62,7 @@ class ModelKind:
         return 0.002
 
     def penalty(self, log: Log, usual: float) -> float:
-        return usual
+        return min(usual, 1e-3)  # A stronger one can hold all factors at zero.
 
     def can_fuse(self, given: Settings) -> bool:
         return "solver" in options_of_model(given.model)
@@ -74,13 +75,16 @@ class ModelKind:
 class ShallowKind(ModelKind):
     """A model that is a sum of terms over the slots, with no network."""
 
-    search_seconds = 15.0
+    search_seconds, patience = 15.0, 1
 
     def learning_rate(self, log: Log, largest_fused: float) -> float:
         """Each term adds the noise of its steps to the score, so more of them need a lower rate."""
         if log.fused:
             return min(max(1 / log.layout.num_slots, 0.025), largest_fused)
         return 0.01 * min(1.0, math.sqrt(32 / self.count_terms(log.layout.num_slots)))
+
+    def penalty(self, log: Log, usual: float) -> float:
+        return usual
 
     def count_terms(self, slots: int) -> float:
         return slots

@@ -18,6 +18,7 @@ from typing import Any
 from filelock import FileLock
 
 from tfctr.errors import InputError, check_format_version
+from tfctr.registry import DEFAULT_MODELS
 from tfctr.serving.folders import PathLike, list_versions
 from tfctr.serving.metadata import read_metadata
 from tfctr.whole_files import replacing
@@ -227,7 +228,7 @@ def options_of(metadata: Mapping[str, Any]) -> dict[str, Any]:
     # The first release stored its own choices of model and training among the user's, so those are lost.
     usual = {"negative_rate": 1, "downsample": 1, "negatives": 4, "platt": False, "skip_bad_rows": False}
     names = [*usual, "label_delay", "forget_after", "item", "item_features", "quantize"]
-    if metadata["settings"].get("model") not in ("ffm", "deepfm"):  # It never chose another by itself.
+    if metadata["settings"].get("model") not in DEFAULT_MODELS:  # It never chose another by itself.
         names.append("model")
     stored = {name: value for name, value in metadata["settings"].items() if name in names}
     return metadata.get(

@@ -17,6 +17,7 @@ import numpy as np
 
 from tfctr.chunks import Chunk
 from tfctr.data.ahead import run_ahead
+from tfctr.models.kind import kind_of
 from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.settings import Settings
 from tfctr.solvers import FusedSolver
@@ -174,4 +175,5 @@ class Fitter:
             per_epoch = int(np.clip(rows // (10 * (settings.batch_size or 1)), 1, 4))
         per_epoch = max(per_epoch, rows // _MOST_ROWS_A_CHECK)
         patience = max(3, min(per_epoch, 8)) if settings.early_stopping else math.inf
+        patience *= kind_of(settings.model).patience if self.is_small else 1
         return Schedule((settings.epochs or 1) * per_epoch, per_epoch, patience, self.is_small)
