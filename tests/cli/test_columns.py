@@ -65,3 +65,9 @@ def test_a_model_reads_the_log_again_as_it_was_told_to(train, tfctr_command, tmp
     expected = pd.read_csv(io.StringIO(tfctr_command("predict", model, data).out)).prediction
     np.testing.assert_allclose(with_gap.drop(1), expected, rtol=1e-5)
     assert "does not read the column(s) note." in caplog.text
+
+
+def test_tune_stops_at_a_column_that_gives_the_label_away(tfctr_command, tmp_path):
+    data = saved(log(2000).assign(paid=lambda rows: rows.click * 1.5), tmp_path / "log.csv")
+    status, _, err = tfctr_command("tune", data, "--label", "click", "--output", tmp_path / "best.toml")
+    assert status == 2 and "--ignore paid" in err

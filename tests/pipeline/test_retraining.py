@@ -279,3 +279,9 @@ def test_a_warm_start_on_a_small_day_keeps_what_the_search_found(train, tmp_path
     unsearched = train(log(3000), output=tmp_path / "other", l2_scaling="uniform", epochs=1).settings
     assert first.l2 != unsearched.l2 and result.settings.learning_rate == pytest.approx(first.learning_rate)
     assert result.settings.l2 == pytest.approx(first.l2 / 2, rel=0.02)
+
+
+def test_a_few_groups_do_not_blind_the_gate():
+    rows, chances = clicks(5000)
+    good = {"labels": rows.click.to_numpy(np.float32), "predictions": chances, "groups": np.arange(5000) % 10}
+    assert gate.Comparison.of(TASKS["binary"](), {**good, "predictions": chances[::-1]}, good).is_worse

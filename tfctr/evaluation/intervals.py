@@ -72,6 +72,8 @@ def _deviations(task: Task, scored: Chunk, measure: Callable[[Chunk], list[float
     rows = len(scored["labels"])
     # Rows of one group are not independent, so a group counts as one unit.
     units = np.unique(scored["groups"], return_inverse=True)[1] if "groups" in scored else np.arange(rows)
+    if not task.by_group and units.max(initial=0) < _FEWEST_UNITS:  # So few are a feature, such as the site.
+        units = np.arange(rows)
     if (enough := min(task.informative_rows(scored), units.max(initial=-1) + 1)) < _FEWEST_UNITS:
         return np.full((count, 1), np.nan)
     blocks = int(np.clip(min(rows // _ROWS_A_BLOCK, enough // _UNITS_A_BLOCK), 1, _BUCKETS))

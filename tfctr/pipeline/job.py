@@ -91,6 +91,7 @@ class Job:
     inference: Inference  # which of the schema's features were guessed
     set_aside: list[SetAside] = field(default_factory=list)  # what this run leaves out
     files_set_aside: list[str] = field(default_factory=list)  # the digests of the set-aside files given
+    only_warns: bool = False  # The leak check and the gate do not stop a run that publishes nothing.
     trains_again: bool = False  # on the rows that `start` has trained on, for a column that it lacks
 
     @property
@@ -114,11 +115,6 @@ class Job:
     def has_options_of(self, model: Published) -> bool:
         same_code = self.source_digest == model.training.get("source")
         return same_code and strict_json(self.for_next_run["options"]) == options_of(model.metadata)
-
-    @property
-    def only_warns(self) -> bool:
-        """With no output, nothing is published that the leak check or the gate could keep from harm."""
-        return not self.settings.output
 
     @property
     def refits(self) -> bool:

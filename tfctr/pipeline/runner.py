@@ -54,7 +54,7 @@ def run(data: Any, settings: Settings) -> Result:
         else:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfctr-")))
         stack.enter_context((store := Store(folder)).locked())
-        job = open_job(data, settings, store)
+        job = dataclasses.replace(open_job(data, settings, store), only_warns=not settings.output)
         from tfctr.pipeline.flow import run_components
 
         return run_components(job)

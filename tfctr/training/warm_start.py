@@ -105,7 +105,10 @@ class WarmStart:
         ):
             raise self._another_shape("The model has other layers")
         tables = {id(table): rows for table, rows in self._tables(model)}
+        by_heights: dict[Any, np.ndarray] = {}  # Nothing else says which optimizer state is a table's.
         for (path, weight), old in zip(weights.items(), self._old, strict=True):
+            if id(weight) in tables:
+                by_heights[len(old), weight.shape[0]] = tables[id(weight)]
             if weight is model.calibration:
                 scale, shift = old
             elif not self._carry(model, weight, old, tables.get(id(weight))):
@@ -116,13 +119,12 @@ class WarmStart:
         if not np.isclose(scale, calibration[0]):  # Platt's shift goes with its scale.
             _, shift = self._start.training.get("calibration", (scale, shift))
         model.bias.assign_add([(shift - calibration[1]) / calibration[0]])
-        state, by_height = engine.optimizer_state, {len(rows): rows for rows in tables.values()}
+        state = engine.optimizer_state
         for name, values in read_arrays(self._trained / STATE_FILE) if self._trained else ():
             if name in state:  # Another optimizer's state is of no use.
                 like = next((w for w in model.weights if tuple(w.shape) == tuple(state[name].shape)), None)
-                self._carry(
-                    model, state[name], values, by_height.get(values.ndim and state[name].shape[0]), like
-                )
+                rows = by_heights.get((*values.shape[:1], *state[name].shape[:1]))
+                self._carry(model, state[name], values, rows, like)
 
     def _another_shape(self, cause: str) -> InputError:
         return InputError(

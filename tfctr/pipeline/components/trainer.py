@@ -88,7 +88,8 @@ def trainer(job: Job, data: Transformed) -> Trained | None:
         options["optimizer"] = strict_json(
             {**settings.optimizer.get_config(), "name": type(settings.optimizer).__name__}
         )
-    cluster.require_same([len(data.train), data.encoder.layout.get_config(), {**options, "threads": None}])
+    shared = {**options, **job.settings.only("negative_rate", "forget_after").given, "threads": None}
+    cluster.require_same([len(data.train), data.encoder.layout.get_config(), shared])
     digest = builder.outline(
         defaults.resolve(settings, data.task, builder, rows, cluster.is_accelerated)
     ).digest
