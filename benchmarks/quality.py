@@ -15,6 +15,7 @@ import pyarrow.csv
 from harness import ours, print_row
 
 from tfctr.data.movielens import every_fifth
+from tfctr.registry import MODELS
 
 _LOGS = {"criteo": "tsv", "avazu": "csv"}
 _MEASURES = {"auc": "AUC", "log_loss": "log loss", "rmse": "RMSE"}
@@ -57,7 +58,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     sets, models = [*_LOGS, "movielens", "dense"], ["default", "fm", "ffm", "deepfm"]
     parser.add_argument("--data", nargs="+", choices=sets, default=sets)
-    parser.add_argument("--models", nargs="+", choices=models, default=models, help="for the click logs")
+    parser.add_argument(
+        "--models", nargs="+", choices=["default", *MODELS], default=models, help="for the click logs"
+    )
     parser.add_argument("--negatives", type=int, default=2, help="for each click of the dense log")
     options = parser.parse_args()
     headers = ["data", "model", *_MEASURES.values(), "seconds a run"]

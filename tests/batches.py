@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from tfctr import FFM, FM, DeepFM, FeatureLayout, Field, Linear, Poly2
+from tfctr import DCN, FFM, FM, DeepFM, FeatureLayout, Field, FinalMLP, FwFM, Linear, Poly2
 
 LAYOUT = FeatureLayout(
     [
@@ -22,6 +22,10 @@ MODELS = {
     "libffm": lambda layout, **options: FFM(layout, 2, linear=False, normalize=True, **options),
     "deepfm": lambda layout, **options: DeepFM(layout, 3, (5, 4), **options),
     "concat": lambda layout, **options: DeepFM(layout, 3, (5,), dropout=0.25, head="concat", **options),
+    "fwfm": lambda layout, **options: FwFM(layout, 3, **options),
+    "dcn": lambda layout, **options: DCN(layout, 2, (5,), **options),
+    "stacked dcn": lambda layout, **options: DCN(layout, 2, (5,), cross_rank=3, stacked=True, **options),
+    "finalmlp": lambda layout, **options: FinalMLP(layout, 3, (5, 6), heads=2, **options),
 }
 
 

@@ -66,8 +66,43 @@ def pool(x, fields, num_fields):
     return pooled
 
 
+def fwfm_pairs(factors, kernel, fields):
+    total, fields = np.zeros((len(factors), 1)), np.broadcast_to(fields, factors.shape[:2])
+    for row, (vectors, own) in enumerate(zip(factors, fields, strict=True)):
+        for i, j in itertools.combinations(range(len(own)), 2):
+            total[row] += (kernel[own[i], own[j]] + kernel[own[j], own[i]]) / 2 * (vectors[i] @ vectors[j])
+    return total
+
+
+def relu_network(layers, x):
+    for layer in layers:
+        x = np.maximum(x @ layer.kernel.numpy() + layer.bias.numpy(), 0)
+    return x
+
+
+def cross(layer, first):
+    matrices = [kernel.numpy() for kernel in layer.kernels]
+    if layer.rank:
+        matrices = [down @ up for down, up in zip(matrices[::2], matrices[1::2], strict=True)]
+    x = np.array(first, np.float64)
+    for matrix, bias in zip(matrices, layer.biases, strict=True):
+        for row in range(len(x)):
+            x[row] = first[row] * (matrix.T @ x[row] + bias.numpy()) + x[row]
+    return x
+
+
+def final_mlp(model, flat):
+    gates = 2 / (1 + np.exp(-model.gates.numpy()))
+    left, right = relu_network(model.left, flat * gates[:, 0]), relu_network(model.right, flat * gates[:, 1])
+    total = left @ model.left_output.kernel.numpy() + right @ model.right_output.kernel.numpy()
+    for row, head in np.ndindex(len(flat), model.heads):
+        a, b = (np.split(side[row], model.heads)[head] for side in (left, right))
+        total[row] += a @ model.bilinear.numpy()[head] @ b
+    return total
+
+
 def score(model, batch, table=None):
-    """The raw score of a Linear, FM, FFM or DeepFM, from its weights or with another factor `table`."""
+    """The raw score of a built-in model, from its weights or with another factor `table`."""
     layout, kind, fields = model.layout, type(model).__name__, batch_fields(model.layout, batch)
     total = 0.0
     if model.linear_embedding is not None:
@@ -83,9 +118,19 @@ def score(model, batch, table=None):
         pairs = ffm_pairs(factors.reshape(*factors.shape[:2], layout.num_fields, -1), fields)
         norm = np.square(embed(layout, np.ones((layout.num_rows, 1)), batch)).sum(axis=1)
         return total + pairs / (np.where(norm > 0, norm, 1) if model.normalize else 1)
-    hidden = pool(factors, fields, layout.num_fields).reshape(len(factors), -1)
-    for layer in model.hidden_layers:
-        hidden = np.maximum(hidden @ layer.kernel.numpy() + layer.bias.numpy(), 0)
+    if kind == "FwFM":
+        return total + fwfm_pairs(factors, model.interaction.kernel.numpy(), fields)
+    flat = pool(factors, fields, layout.num_fields).reshape(len(factors), -1)
+    if kind == "FinalMLP":
+        return total + final_mlp(model, flat)
+    if kind == "DCN":
+        crossed = cross(model.cross, flat)
+        deep = (
+            relu_network(model.hidden_layers, crossed if model.stacked else flat)
+            @ model.output_layer.kernel.numpy()
+        )
+        return total + deep + (0 if model.stacked else crossed @ model.cross_output.kernel.numpy())
+    hidden = relu_network(model.hidden_layers, flat)
     kernel = model.output_layer.kernel.numpy()
     if model.head == "sum":
         return total + fm_pairs(factors) + hidden @ kernel

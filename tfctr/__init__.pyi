@@ -7,9 +7,15 @@ from .features.numeric import Numeric
 from .features.sparse_row import SparseRow
 from .features.timestamp import Timestamp
 from .features.vector import Vector
-from .layers import FeatureEmbedding, FieldAwareInteraction, FMInteraction
+from .layers import (
+    CrossNetwork,
+    FeatureEmbedding,
+    FieldAwareInteraction,
+    FieldWeightedInteraction,
+    FMInteraction,
+)
 from .layout import FeatureLayout, Field
-from .models import FFM, FM, CTRModel, DeepFM, Linear, ModelKind, Poly2
+from .models import DCN, FFM, FM, CTRModel, DeepFM, FinalMLP, FwFM, Linear, ModelKind, Poly2
 from .pipeline.runner import train
 from .preprocessing.encoder import FeatureEncoder
 from .saved_model.exporter import export
@@ -20,10 +26,12 @@ from .settings import Settings
 from .tasks.base import Task
 
 __all__ = [
+    "DCN",
     "FFM",
     "FM",
     "CTRModel",
     "Categorical",
+    "CrossNetwork",
     "DeepFM",
     "Encoded",
     "FMInteraction",
@@ -33,6 +41,9 @@ __all__ = [
     "FeatureLayout",
     "Field",
     "FieldAwareInteraction",
+    "FieldWeightedInteraction",
+    "FinalMLP",
+    "FwFM",
     "GateError",
     "InputError",
     "Linear",

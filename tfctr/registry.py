@@ -50,10 +50,14 @@ NUMERIC_ENCODINGS = ("quantile", "log_square", "piecewise", "value")
 
 # The options that each model takes stand here, so that they are checked without importing Keras.
 _FUSED = ("solver", "l2_scaling")
+_NETWORK = ("embedding_dim", "init_scale", "hidden_units", "dropout", "precision")
 MODEL_OPTIONS = {
-    "deepfm": ("embedding_dim", "init_scale", "hidden_units", "head", "dropout", "precision"),
+    "deepfm": (*_NETWORK, "head"),
     "fm": ("embedding_dim", "init_scale", "order", *_FUSED),
     "ffm": ("embedding_dim", "init_scale", "normalize", *_FUSED),
+    "fwfm": ("embedding_dim", "init_scale"),
+    "dcn": (*_NETWORK, "cross_layers", "cross_rank", "stacked"),
+    "finalmlp": _NETWORK,
     "linear": _FUSED,
     "poly2": ("num_buckets",),
 }

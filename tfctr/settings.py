@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 # The options that only some models take, each with the value that asks nothing of the others.
 NETWORK_OPTIONS: dict[str, Any] = {
-    **dict.fromkeys(["embedding_dim", "hidden_units", "init_scale", "num_buckets"]),
-    **{"order": 2, "head": "sum", "dropout": 0, "normalize": False, "precision": "float32"},
+    **dict.fromkeys(
+        ["embedding_dim", "hidden_units", "init_scale", "num_buckets", "cross_layers", "cross_rank"]
+    ),
+    **{"order": 2, "head": "sum", "dropout": 0, "normalize": False, "stacked": False, "precision": "float32"},
 }
 _OF_SOME_MODELS = {**NETWORK_OPTIONS, "l2_scaling": "uniform", "solver": "graph"}
 PYTHON_ONLY = "Python"  # the section of the options that no command, file or export can hold
@@ -172,16 +174,19 @@ class Settings:
     )
     embedding_dim: int | None = _option("Model", _COUNT, "Factors for each id (and field, in FFM).")
     order: int | None = _option("Model", _whole(2), "FM's highest order of interaction. Default: 2.")
-    hidden_units: Sequence[int] | None = _option("Model", _UNITS, "DeepFM's layer widths.")
+    hidden_units: Sequence[int] | None = _option("Model", _UNITS, "A network's layer widths.")
     head: str | None = _option(
         "Model", _choice(["sum", "concat"]), "How DeepFM joins its parts. Default: sum."
     )
-    dropout: float | None = _option("Model", _DROPOUT, "DeepFM's dropout. Default: 0.")
+    dropout: float | None = _option("Model", _DROPOUT, "A network's dropout. Default: 0.")
     init_scale: float | None = _option(
         "Model", _PENALTY, "The deviation of the first factors. Default: 0.01."
     )
     normalize: bool | None = _option("Model", FLAG, "Scale FFM's pair terms by 1 / Σx², as libffm does.")
     num_buckets: int | None = _option("Model", _COUNT, "The weights that Poly2 hashes its pairs to.")
+    cross_layers: int | None = _option("Model", _COUNT, "DCN's cross layers. Default: 2.")
+    cross_rank: int | None = _option("Model", _COUNT, "Their rank. Default: full.")
+    stacked: bool | None = _option("Model", FLAG, "Put DCN's network on its cross layers, not beside them.")
     numeric_encoding: str | None = _option("Model", _choice(NUMERIC_ENCODINGS), "How numbers are encoded.")
     min_count: int | None = _option("Model", _COUNT, "Rarer values share one row.")
     max_vocabulary: int | None = _option("Model", _COUNT, "The most values that a column keeps.")
@@ -206,7 +211,7 @@ class Settings:
     refit: bool = _option("Training", FLAG, "Learn from the validation share too, at the end.", True)
     solver: str | None = _option("Training", _choice(["fused", "graph"]), "Fused where it applies, on a CPU.")
     precision: str | None = _option(
-        "Training", _choice(["float32", "bfloat16"]), "DeepFM's arithmetic in training."
+        "Training", _choice(["float32", "bfloat16"]), "A network's arithmetic in training."
     )
     seed: int = _option("Training", _whole(0), "The seed of every random choice.", 0)
     threads: int | None = _option("Training", _COUNT, "CPU threads. With 1, a run repeats exactly.")

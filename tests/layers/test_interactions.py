@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from tests import oracles
 from tests.batches import gradient
-from tfctr import FieldAwareInteraction, FMInteraction, InputError
+from tfctr import CrossNetwork, FieldAwareInteraction, FieldWeightedInteraction, FMInteraction, InputError
 from tfctr.layers import pool_fields
 
 
@@ -88,3 +88,42 @@ def test_wrong_shapes_are_named():
         FMInteraction()([normal(2, 3), normal(2, 5, 4)])
     with pytest.raises(InputError, match="4 slots and 3 fields"):
         FieldAwareInteraction()(normal(2, 4, 3, 2))
+
+
+@pytest.mark.parametrize("fields", [None, (0, 0, 2, 1), np.array([[0, 1, 1, 2], [2, 2, 0, 2]])])
+def test_field_weighted_interaction_and_its_gradient_equal_enumeration(fields):
+    x, layer = normal(2, 4, 3), FieldWeightedInteraction(None if fields is None else 3)
+    given, own = (
+        ops.convert_to_tensor(fields) if np.ndim(fields) == 2 else fields,
+        range(4) if fields is None else fields,
+    )
+    assert_allclose(layer(x, fields=given), oracles.fm_pairs(x), atol=1e-5)
+    layer.kernel.assign(kernel := normal(*layer.kernel.shape, seed=1))
+    assert_allclose(layer(x, fields=given), oracles.fwfm_pairs(x, kernel, own), atol=1e-5)
+    expected = oracles.gradient(lambda x: oracles.fwfm_pairs(x, kernel, own), x)
+    assert_allclose(gradient(lambda x: layer(x, fields=given), x), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("rank", [None, 2])
+def test_cross_network_and_its_gradient_equal_the_recurrence(rank):
+    x, layer = normal(3, 5) / 2, CrossNetwork(3, rank, seed=0)
+    layer.build(x.shape)
+    for index, bias in enumerate(layer.biases):
+        bias.assign(normal(5, seed=index))
+    assert_allclose(layer(x), oracles.cross(layer, x), atol=1e-5)
+    assert_allclose(gradient(layer, x), oracles.gradient(lambda x: oracles.cross(layer, x), x), atol=1e-4)
+
+
+def test_the_layers_with_weights_stack_and_survive_a_file(tmp_path):
+    factors = keras.Input((4, 3))
+    crossed = CrossNetwork(2, rank=2)(ops.reshape(factors, (-1, 12)))
+    model = keras.Model(factors, FieldWeightedInteraction(2)(factors, fields=(0, 0, 1, 1)) + crossed)
+    model.set_weights([normal(*weight.shape) for weight in model.weights])
+    model.save(tmp_path / "model.keras")
+    assert_allclose(
+        keras.models.load_model(tmp_path / "model.keras")(normal(2, 4, 3)), model(normal(2, 4, 3))
+    )
+    with pytest.raises(InputError, match="Flatten"):
+        CrossNetwork()(factors)
+    with pytest.raises(InputError, match="pass each slot's field"):
+        FieldWeightedInteraction(2)(normal(2, 4, 3))

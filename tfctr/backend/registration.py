@@ -9,8 +9,14 @@ import sys
 from typing import Any
 
 SAVED_CLASSES = {
-    "layers": ["FeatureEmbedding", "FMInteraction", "FieldAwareInteraction"],
-    "models": ["Linear", "Poly2", "FM", "FFM", "DeepFM", "CustomModel"],
+    "layers": [
+        "FeatureEmbedding",
+        "FMInteraction",
+        "FieldAwareInteraction",
+        "FieldWeightedInteraction",
+        "CrossNetwork",
+    ],
+    "models": ["Linear", "Poly2", "FM", "FFM", "FwFM", "DeepFM", "DCN", "FinalMLP", "CustomModel"],
     "optimizers": ["SparseAdam", "SparseAdagrad", "SparseFtrl"],
     "losses": ["PairwiseLogistic"],
     "metrics": ["AUC", "LogLoss", "Calibration"],

@@ -26,7 +26,7 @@ class Contributions:
     fields: np.ndarray  # [rows, fields]: the first-order terms
     pairs: np.ndarray  # [rows, fields, fields]: each pair once, at f <= g; at f = g, the pairs within a field
     higher_order: np.ndarray  # [rows]: an FM's terms of order 3 and above
-    deep: np.ndarray  # [rows]: DeepFM's network
+    deep: np.ndarray  # [rows]: a network's part
 
     @property
     def score(self) -> np.ndarray:

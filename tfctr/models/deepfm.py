@@ -1,7 +1,7 @@
 """A factorization machine and a network on one table."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -9,18 +9,16 @@ from keras import ops
 
 from tfctr.errors import InputError
 from tfctr.layers import FMInteraction, Slots, pool_fields
-from tfctr.layers.dropout import PooledDropout
 from tfctr.layers.slots import Batch, Tensor
 from tfctr.layout import FeatureLayout
 from tfctr.lazy import tf
-from tfctr.models.base import CTRModel
 from tfctr.models.candidates import Side, look_up, pair_terms, total
-from tfctr.models.kind import FEW_ROWS, Log, ModelKind
+from tfctr.models.network import NetworkKind, NetworkModel
 from tfctr.models.terms import Terms, factor_pairs, pooled
 
 
 @keras.saving.register_keras_serializable("tfctr")
-class DeepFM(CTRModel):
+class DeepFM(NetworkModel):
     """FM + a network that reads the same factors, one k-vector a field (Guo et al. 2017).
 
     Args:
@@ -45,42 +43,20 @@ class DeepFM(CTRModel):
         init_scale: float = 0.01,
         **kwargs: Any,
     ) -> None:
-        super().__init__(layout, **kwargs)
+        super().__init__(layout, embedding_dim, hidden_units, dropout, init_scale, **kwargs)
         if head not in ("sum", "concat"):
             raise InputError(f'head must be "sum" or "concat", not "{head}".')
-        self.embedding_dim, self.hidden_units = embedding_dim, tuple(hidden_units)
-        self.dropout, self.head, self.init_scale = dropout, head, init_scale
-        self.embedding = self._factor_table(embedding_dim, init_scale)
-        self.interaction = FMInteraction(reduce=head == "sum", dtype="float32")
-        widths = [self.layout.num_fields * embedding_dim, *self.hidden_units]
-        self.hidden_layers = [
-            self._dense(i, widths[i], units, activation="relu", dtype=self.dtype_policy, name=f"hidden_{i}")
-            for i, units in enumerate(self.hidden_units)
-        ]
-        self.drop = PooledDropout(dropout, self.seed, dtype=self.dtype_policy) if dropout else None
+        self.head, self.interaction = head, FMInteraction(reduce=head == "sum", dtype="float32")
+        self.hidden_layers, widths = self._hidden("hidden"), [self.width, *self.hidden_units]
         fm_width = self.layout.num_fields + embedding_dim if head == "concat" else 0
-        self.output_layer = self._dense(
-            len(widths), fm_width + widths[-1], 1, use_bias=False, dtype="float32", name="output_layer"
-        )
+        self.output_layer = self._output("output_layer", len(widths), fm_width + widths[-1])
         if fm_width:  # Start as the sum does: random signs would turn the FM's terms against it.
             kernel = self.output_layer.kernel
             kernel.assign(ops.concatenate([ops.ones((fm_width, 1)), kernel[fm_width:]]))
 
-    def _dense(self, index: int, inputs: int, units: int, **options: Any) -> keras.layers.Dense:
-        initializer = keras.initializers.GlorotUniform(None if self.seed is None else self.seed + index)
-        layer = keras.layers.Dense(units, kernel_initializer=initializer, trainable=self.trainable, **options)
-        layer.build((None, inputs))
-        return layer
-
     def deep(self, factors: Tensor, fields: Any, training: bool | None = None) -> Tensor:
         """The last hidden layer's output, `[batch, units]`."""
-        pooled = pool_fields(factors, fields, self.layout.num_fields)
-        x = ops.reshape(pooled, (-1, self.layout.num_fields * self.embedding_dim))
-        for layer in self.hidden_layers:
-            x = layer(x)
-            if training and self.drop is not None:
-                x = self.drop(x)
-        return x
+        return self.through(self.hidden_layers, self.flat(factors, fields), training)
 
     def combine(self, weights: Tensor, pairs: Tensor, hidden: Tensor, fields: Any) -> Tensor:
         """The head: the score from the results of `lookup`, `interaction` and `deep`."""
@@ -154,27 +130,5 @@ class DeepFM(CTRModel):
         return tf.reshape(factors, [rows, width]) @ tf.reshape(tf.gather(by_field, fields), [width, units])
 
 
-class DeepFMKind(ModelKind):
+class DeepFMKind(NetworkKind):
     name, network = "deepfm", DeepFM
-    patience = 1
-    margin = 5e-3  # Validation flatters a network more, and it is slower to serve.
-    choices: ClassVar = {
-        **ModelKind.choices,
-        "hidden_units": [(64,), (128, 64), (256, 128), (256,) * 3, (400,) * 3],
-    }
-
-    def build(self, layout: FeatureLayout, precision: str = "float32", **options: Any) -> DeepFM:
-        return DeepFM(layout, dtype="mixed_bfloat16" if precision == "bfloat16" else "float32", **options)
-
-    def defaults(self, log: Log) -> dict[str, Any]:
-        if not log.small:
-            return super().defaults(log)
-        units = (256,) * 3 if log.rows > FEW_ROWS else (128, 64)
-        return super().defaults(log) | {
-            "embedding_dim": log.width_to_fill(256, 16, 64),
-            "hidden_units": units,
-        }
-
-    def penalty(self, log: Log, usual: float) -> float:
-        """With few fields, a network soon knows each combination by heart. Above 3e-3, its factors stay 0."""
-        return max(usual, min(usual * min(24 / log.layout.num_fields, 4) ** 2, 3e-3))

@@ -50,7 +50,7 @@ def affordable_rows(run: Run, unseen: Unseen) -> Chunk | None:
 
 def _work_a_row(model: CTRModel) -> int:
     """In numbers looked up, each of which takes about as long as 100 multiplications in a dense layer."""
-    dense = sum(np.prod(w.shape) for w in model.weights if w.name == "kernel")
+    dense = sum(np.prod(w.shape) for w in model.weights if w.name.startswith("kernel"))
     return int(model.layout.num_slots * (numbers_a_slot(model) + 4) + dense // 100)
 
 

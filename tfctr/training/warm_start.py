@@ -26,7 +26,16 @@ from tfctr.training.arrays import assign, read_arrays, weights_of
 from tfctr.training.loop import Engine
 
 WEIGHTS_FILE, STATE_FILE = "weights", "optimizer"
-_SHAPE = ("embedding_dim", "order", "hidden_units", "head", "normalize")
+_SHAPE = (
+    "embedding_dim",
+    "order",
+    "hidden_units",
+    "head",
+    "normalize",
+    "cross_layers",
+    "cross_rank",
+    "stacked",
+)
 _KEEPS_SHAPE = "A warm start keeps the model's shape."
 
 
