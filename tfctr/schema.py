@@ -18,7 +18,8 @@ from tfctr.toml_files import read_toml, write_toml
 from tfctr.typed_fields import Name, Value, check_types, of_type
 
 FORMAT_VERSION = 1
-ROLES = ("label", "weight", "group", "time")  # the columns that steer training
+ROLES = ("label", "weight", "trials", "group", "time")  # the columns that steer training
+NEVER_FEATURES = ROLES[:3]
 _OWN = " For one of your own, first import the file that defines it."
 
 
@@ -30,12 +31,14 @@ class Schema:
     columns of a file with no header. `training_only` maps features to the value that they take when serving.
     `optional` names features that a file may lack, such as a column that was added later. `positive` is the
     label's value for a click, where that is not 1. `encoding` is that of text files, where it is not UTF-8.
+    With `trials`, the label counts successes out of that column.
     """
 
     label: Name | None = None
     features: Sequence[Feature]
     task: str = DEFAULT_TASK
     weight: Name | None = None
+    trials: Name | None = None
     group: Name | None = None
     time: Name | None = None
     columns: Sequence[Name] = ()
@@ -76,6 +79,10 @@ class Schema:
             raise InputError("--positive is empty. Give the label's value for a click.")
         if self.positive and not self.objective.takes_positive:
             raise InputError(f"--positive makes the label binary, so it does not go with --task {self.task}.")
+        if self.trials and (self.weight or self.positive or not self.objective.has_classes):
+            raise InputError(
+                "--trials makes the label a count of clicks, so it does not go with --weight, --positive or another --task."
+            )
         check_encoding(self.encoding)
 
     def read_with(self, *, positive: str | None = None, encoding: str | None = None) -> Schema:

@@ -144,6 +144,7 @@ class Settings:
     numeric: Sequence[str] = _option("Data", _COLUMNS, "Columns to treat as numbers.", ())
     multi_valued: Sequence[str] = _option("Data", _COLUMNS, "Columns to treat as lists of ids.", ())
     weight: str | None = _option("Data", _COLUMN, "The column of sample weights.")
+    trials: str | None = _option("Data", _COLUMN, "The label counts clicks out of this column's impressions.")
     group: str | None = _option("Data", _COLUMN, "Rows that belong together: a request, a query or a user.")
     time: str | None = _option("Data", _COLUMN, "The rows' time. The latest period is used for validation.")
     validation: Any = _option("Data", _DATA, "Validation rows, in place of a share of DATA.")

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tfctr.data.outputs import Convert
 from tfctr.data.table import RawRows
+from tfctr.data.trials import as_weighted_rows
 from tfctr.errors import InputError
 from tfctr.names import listed, shorten
 from tfctr.terminal import logger
@@ -52,9 +53,15 @@ class Tally:
 
 
 def convert_rows(
-    raw: RawRows, converters: Sequence[tuple[str, str, Convert]], tally: Tally
+    raw: RawRows,
+    converters: Sequence[tuple[str, str, Convert]],
+    tally: Tally,
+    counted: tuple[str, str] | None = None,
 ) -> pa.RecordBatch | None:
-    """The good rows, or None if there is none. Each converter is (output name, raw column, function)."""
+    """The good rows, or None if there is none. Each converter is (output name, raw column, function).
+
+    `counted` has the columns of successes and of trials, if the label is a count.
+    """
     tally.empty += raw.empty
     if raw.malformed:
         tally.bad(len(raw.malformed), lambda: raw.malformed[0])
@@ -65,7 +72,10 @@ def convert_rows(
         try:
             for name, column, convert in converters:
                 converted[name] = convert(columns[column])
-            return pa.record_batch(converted)
+            if not counted:
+                return pa.record_batch(converted)
+            column, trials = counted
+            return as_weighted_rows(pa.record_batch(converted), trials)
         except BadValues as bad:
             row = int(rows[bad.rows.argmax()])
             tally.bad(int(bad.rows.sum()), functools.partial(_explain, bad, raw, row, column), bad.skippable)

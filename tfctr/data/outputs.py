@@ -14,10 +14,11 @@ from tfctr.values.columns import plain
 from tfctr.values.faults import once_a_value
 from tfctr.values.ids import to_categories
 from tfctr.values.labels import PositiveLabels
-from tfctr.values.numbers import WeightReader
+from tfctr.values.numbers import CountReader, WeightReader
 from tfctr.values.times import TimeReader
 
 LABEL, WEIGHT, GROUP, TIME = "__label__", "__weight__", "__group__", "__time__"
+TRIALS = "__trials__"  # No batch keeps it: see `as_weighted_rows`.
 
 
 @dataclass(frozen=True)
@@ -35,18 +36,13 @@ def kept(name: str) -> str:
 
 def outputs_of(schema: Schema, labels: bool | None, keep: Sequence[str], serving: bool) -> list[Output]:
     features = schema.served_features if serving else schema.features
-    if taken := [f.name for f in features if f.name in (LABEL, WEIGHT, GROUP, TIME)]:
+    if taken := [f.name for f in features if f.name in (LABEL, WEIGHT, GROUP, TIME, TRIALS)]:
         raise InputError(f'A feature cannot be named "{taken[0]}". Rename the column, or ignore it.')
     outputs = [Output(f.name, f.name, f.converter) for f in features]
     formats = {f.name: f.time_format for f in schema.features}
     roles: list[tuple[str, str | None, Callable[[Table], Convert]]] = [
-        (
-            LABEL,
-            schema.label,
-            lambda _: _distinct(
-                PositiveLabels(schema.positive) if schema.positive else schema.objective.label_reader()
-            ),
-        ),
+        (LABEL, schema.label, lambda _: _distinct(_label_reader(schema))),
+        (TRIALS, schema.trials, lambda _: _distinct(CountReader())),
         (WEIGHT, schema.weight, lambda _: _distinct(WeightReader())),
         (GROUP, schema.group, lambda _: to_categories),
         (
@@ -58,6 +54,12 @@ def outputs_of(schema: Schema, labels: bool | None, keep: Sequence[str], serving
     if labels is not False:
         outputs += [Output(name, column, make, bool(labels)) for name, column, make in roles if column]
     return outputs + [Output(kept(name), name, lambda _: plain) for name in dict.fromkeys(keep)]
+
+
+def _label_reader(schema: Schema) -> Convert:
+    if schema.trials:
+        return CountReader()
+    return PositiveLabels(schema.positive) if schema.positive else schema.objective.label_reader()
 
 
 def _distinct(convert: Convert) -> Convert:

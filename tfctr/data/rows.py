@@ -16,7 +16,7 @@ import pyarrow as pa
 from tfctr.data.ahead import read_ahead, run_ahead
 from tfctr.data.bad_rows import Tally, convert_rows
 from tfctr.data.formats.libsvm import LibsvmTable
-from tfctr.data.outputs import GROUP, LABEL, TIME, WEIGHT, Output, outputs_of
+from tfctr.data.outputs import GROUP, LABEL, TIME, TRIALS, WEIGHT, Output, outputs_of
 from tfctr.data.sources import Opened, name_of, open_tables
 from tfctr.data.table import Parse, RawRows, Table
 from tfctr.errors import InputError
@@ -103,7 +103,12 @@ class Rows(Opened):
     @property
     def columns(self) -> list[str]:
         """The names of a batch's columns."""
-        return [output.name for output in self._outputs]
+        names = [output.name for output in self._outputs if output.name != TRIALS]
+        return (
+            [*(name for name in names if name != LABEL), LABEL, WEIGHT]
+            if self.schema.trials and LABEL in names
+            else names
+        )
 
     @property
     def unread(self) -> list[str]:
@@ -193,7 +198,9 @@ class Rows(Opened):
                     (o.name, found.get(o.column, o.column), o.converter(table)) for o in self._outputs
                 ]
             tally.unlisted |= dict.fromkeys(name for name in raw.unlisted if name not in found)
-            if batch := convert_rows(raw, converters, tally):
+            label, trials = found.get(self.schema.label or ""), self.schema.trials
+            counted = (label, trials) if label and trials and LABEL in self.columns else None
+            if batch := convert_rows(raw, converters, tally, counted):
                 tally.rows += len(batch)
                 weighs = weighs or bool(batch[WEIGHT].to_numpy().any())
                 clicks = clicks or bool(batch[LABEL].to_numpy().any())
@@ -251,6 +258,7 @@ def scoring_schema(source: Any, schema: Schema, skip_bad_rows: bool) -> Schema:
     return dataclasses.replace(
         schema,
         time=None,
+        trials=schema.trials if rows.has(schema.trials or "") else None,
         weight=schema.weight if WEIGHT in rows.columns else None,
         group=schema.group if GROUP in rows.columns or schema.objective.by_group else None,
     )

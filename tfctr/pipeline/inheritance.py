@@ -18,7 +18,7 @@ _NEVER = (
 COLUMN_LISTS = ("ignore", "categorical", "numeric", "multi_valued")
 READING = ("positive", "encoding")
 # A kept schema has these already.
-_IN_SCHEMA = (*COLUMN_LISTS, "label", "task", "weight", "group", "time", "training_only", *READING)
+_IN_SCHEMA = (*COLUMN_LISTS, "label", "task", "weight", "trials", "group", "time", "training_only", *READING)
 _ENCODING = ("numeric_encoding", "min_count", "max_vocabulary", "hash_buckets")
 _WITH_ITEM = ("item_features", "negatives")
 

@@ -11,7 +11,7 @@ from tfctr.features.base import Feature
 from tfctr.names import match_names
 from tfctr.pipeline.inheritance import COLUMN_LISTS, READING
 from tfctr.registry import DEFAULT_TASK, FEATURES, KINDS_WITH_OPTIONS
-from tfctr.schema import ROLES, Schema
+from tfctr.schema import NEVER_FEATURES, ROLES, Schema
 from tfctr.settings import Settings
 
 
@@ -67,7 +67,7 @@ def with_column_options(
         for name in (spelt.get(name, name) for name in getattr(settings, kind)):
             if name not in features or features[name].kind != kind:
                 features[name] = inferred()[name] if FEATURES[kind].needs_sample else FEATURES[kind](name)
-    dropped = {*(spelt.get(name) for name in settings.ignore), roles.get("label"), roles.get("weight")}
+    dropped = {*(spelt.get(name) for name in settings.ignore), *map(roles.get, NEVER_FEATURES)}
     return dataclasses.replace(
         schema,
         features=[feature for feature in features.values() if feature.name not in dropped],

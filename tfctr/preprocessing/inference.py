@@ -27,7 +27,7 @@ from tfctr.preprocessing.choice import choose_feature
 from tfctr.preprocessing.one_log import check_one_log, lacking
 from tfctr.preprocessing.rechecking import FEW_VALUES, profiles_of
 from tfctr.registry import DEFAULT_TASK, FEATURES
-from tfctr.schema import ROLES, Schema, check_encoding
+from tfctr.schema import NEVER_FEATURES, ROLES, Schema, check_encoding
 
 LEFT_OUT = "left out"
 
@@ -36,7 +36,7 @@ LEFT_OUT = "left out"
 class Column:
     """One line of the printed schema.
 
-    `role` is a feature's kind, "label", "weight", "group", "time" or "left out", or two of them joined by
+    `role` is a feature's kind, "label", "weight", "trials", "group", "time" or "left out", or two of them joined by
     a comma. The last three fields describe the sample, and are None or "" without one.
     """
 
@@ -68,6 +68,7 @@ def infer_schema(
     label: str | None = None,
     task: str = DEFAULT_TASK,
     weight: str | None = None,
+    trials: str | None = None,
     group: str | None = None,
     time: str | None = None,
     ignore: Sequence[str] = (),
@@ -86,7 +87,7 @@ def infer_schema(
     """
     told = {"ignore": ignore, "categorical": categorical, "numeric": numeric, "multi-valued": multi_valued}
     kinds = [(name, kind) for kind, given in told.items() for name in column_names(given)]
-    steering = zip(ROLES, (label, weight, group, time), strict=True)
+    steering = zip(ROLES, (label, weight, trials, group, time), strict=True)
     roles = {role: column_name(name) for role, name in steering if name not in (None, "")}
     named = list(dict.fromkeys([*roles.values(), *(name for name, _ in kinds)]))
     check_encoding(encoding)
@@ -208,7 +209,7 @@ def _resolve(named: Sequence[str], tables: Sequence[Table]) -> dict[str, str]:
 
 def _one_kind_each(kinds: Sequence[tuple[str, str]], roles: dict[str, str]) -> dict[str, str]:
     uses = {name: role for role, name in roles.items() if role == "label"}
-    for name, use in [*((name, role) for role, name in roles.items() if role == "weight"), *kinds]:
+    for name, use in [*((name, role) for role, name in roles.items() if role in NEVER_FEATURES[1:]), *kinds]:
         if uses.setdefault(name, use) != use:
             raise InputError(f'Column "{name}" is given to both --{uses[name]} and --{use}. Choose one.')
     return dict(kinds)
@@ -224,7 +225,7 @@ def _date_partitions(tables: Sequence[Table]) -> list[str]:
 
 
 def _choose_with_roles(column: Profile, roles: dict[str, str]) -> Choice:
-    if column.name in (roles.get("label"), roles.get("weight")):
+    if column.name in map(roles.get, NEVER_FEATURES):
         return None, "as told"
     if column.name == roles.get("time"):
         return as_time(column, known=True) or (None, "orders the rows, but holds no dates")

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from tfctr.chunks import Chunk
+from tfctr.schema import Schema
 from tfctr.terminal import logger
 
 
-def uncorrected_rate(negative_rate: float, summary: Mapping[str, Any], announce: bool = True) -> float:
+def uncorrected_rate(
+    negative_rate: float, schema: Schema, summary: Mapping[str, Any], announce: bool = True
+) -> float:
     """The share of negatives that DATA kept, or 1 if its weights already make up for those it lost."""
-    if negative_rate == 1 or summary["weighted_label_mean"] in (0, 1):
+    if negative_rate == 1 or not schema.weight or summary["weighted_label_mean"] in (0, 1):
         return negative_rate
     negatives_weigh = _odds(summary["label_mean"]) / _odds(summary["weighted_label_mean"])  # times a positive
     if abs(math.log(negatives_weigh * negative_rate)) < abs(math.log(negatives_weigh)):

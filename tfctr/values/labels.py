@@ -43,6 +43,7 @@ class BinaryLabels(FiniteLabels):
     def __call__(self, values: pa.Array) -> pa.Array:
         labels = self._read(values)
         fix = f"Fix the value, {_NAME_THE_POSITIVE}, or pass --task regression for ratings and amounts."
+        fix += " For clicks out of impressions, pass --trials COL."
         refuse(~np.isin(labels, (-1, 0, 1)), values, _NOT_BINARY, fix)
         negative = labels < 1
         if self._negative is None and negative.any():

@@ -147,3 +147,12 @@ class WeightReader(NumberReader):
             ~(np.isfinite(numbers) & (numbers >= 0)), values, "is not a weight: a finite number, 0 or more"
         )
         return weights
+
+
+class CountReader(NumberReader):
+    def __call__(self, values: pa.Array) -> pa.Array:
+        counts = super().__call__(values)
+        numbers = counts.to_numpy()
+        is_count = (numbers >= 0) & (numbers < 2.0**62) & (numbers == np.rint(numbers))
+        refuse(~is_count, values, "is not a count: a whole number, 0 or more")
+        return counts

@@ -119,11 +119,16 @@ def _build(folder: Path, job: Job, splitter: Splitter) -> dict[str, Any]:
 
     selected = select_rows(logged, parts, job)
     keys, repeated, counts = logged, None, None
-    if job.schema.weight and not job.task.by_group and not splitter.by_group:
+    if job.schema.trials and not splitter.by_group:
+        counts = repeats.trials_a_piece(logged)
+    elif job.schema.weight and not job.task.by_group and not splitter.by_group:
         counts = repeats.events_a_piece(logged)
     if counts:
         keys = _spread_counts(folder, logged, counts)
-    elif not splitter.gate_by_group and (times := (repeated := repeats.Repeats.of(keys)).times_logged) > 1:
+    elif (
+        not (splitter.gate_by_group or job.schema.trials)
+        and (times := (repeated := repeats.Repeats.of(keys)).times_logged) > 1
+    ):
         repeats.drop_copies(keys, times)
         selected.warnings.append(
             "Rows are logged more than once: those with the same features nearly always have the same "
@@ -196,9 +201,12 @@ def _test_part(folder: Path, job: Job) -> list[int] | None:
     return [sum(column) % 2**64 for column in zip(*sums, strict=True)]
 
 
-def _spread_counts(folder: Path, logged: RowKeys, events: float) -> RowKeys:
-    """Write each row once for each of the events that its weight counts, or for so many of them."""
-    logger.info("The weights count events, so each row is divided among the splits as its events would be.")
+def _spread_counts(folder: Path, logged: RowKeys, events: tuple[float, float]) -> RowKeys:
+    """Write each row once for each of the events that its weight counts, or for so many of them.
+
+    `events` has that number for labels up to 0, and for those above.
+    """
+    logger.info("The rows count events, so each is divided among the splits as its events would be.")
     (folder / _COUNTED).mkdir()
     pairs = zip(
         with_splits(read_batches(folder / "data.arrow"), logged), read_batches(logged.file), strict=True
@@ -207,7 +215,9 @@ def _spread_counts(folder: Path, logged: RowKeys, events: float) -> RowKeys:
         done = 0
         for (batch, splits), keys in pairs:
             weights = batch[WEIGHT].to_numpy()
-            pieces = np.ceil(weights / events).astype(np.int64) * (splits == TRAIN)
+            pieces = np.ceil(weights / np.take(events, keys["label"].to_numpy() > 0)).astype(np.int64) * (
+                splits == TRAIN
+            )
             every = np.repeat(np.arange(len(batch)), pieces)
             for start in range(0, len(every), BATCH_ROWS):
                 rows = every[start : start + BATCH_ROWS]

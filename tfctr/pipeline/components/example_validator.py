@@ -112,7 +112,7 @@ class _Judge:
     def _judge_day(self, day: Sequence[NewRows]) -> None:
         schema = self.job.schema
         statistics = compute_statistics((batch for new in day for batch in new.raw), schema, self.scratch)
-        rate = uncorrected_rate(self.job.settings.negative_rate, statistics.summary, announce=False)
+        rate = uncorrected_rate(self.job.settings.negative_rate, schema, statistics.summary, announce=False)
         self.negatives_weigh, columns = 1 / rate, drift.describe_columns(statistics, schema, self.model)
         findings = list(drift.column_findings(columns, statistics.rows, schema, self.model))
         if statistics.rows >= _FEWEST_FOR_A_BASELINE:

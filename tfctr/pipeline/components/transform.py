@@ -103,7 +103,7 @@ def _encode_splits(
     summary, task = encoder.statistics, encoder.schema.objective
     if encoder.schema.weight and not summary["weight_mean"]:
         raise InputError(f'Every weight in "{encoder.schema.weight}" is 0, so there is nothing to learn.')
-    file_rate = uncorrected_rate(settings.negative_rate, summary)
+    file_rate = uncorrected_rate(settings.negative_rate, encoder.schema, summary)
     calibration = [1.0, math.log(file_rate * settings.downsample)]
     if task.standardises_labels:
         calibration = [summary["label_deviation"], summary["weighted_label_mean"]]

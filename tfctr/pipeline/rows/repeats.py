@@ -15,6 +15,7 @@ _COPIES, _EVENTS = 0.25, 0.6  # disagreement, as a share of what chance gives
 MOST_COPIES = 8  # More rows with the same features are taken for separate events, unless all are as many.
 _FEWEST_ROWS = 200  # distinct ones. A few may well be a small table whose labels follow a rule.
 _ENOUGH = 10  # disagreements that chance would give
+_TRIAL_PIECES = 50_000  # For --trials, that number for each label.
 _PIECES, _PIECES_A_ROW = 1_000_000, 4  # Counted rows become at most the larger number of rows.
 
 _BY_SIZE = """
@@ -75,7 +76,7 @@ def drop_copies(keys: RowKeys, times: int) -> None:
         keys.splits[found["row"][(step + kept) // size == step // size]] = COPY
 
 
-def events_a_piece(keys: RowKeys) -> float | None:
+def events_a_piece(keys: RowKeys) -> tuple[float, float] | None:
     """If each weight counts the events with that row's features and label: how many to put in one row.
 
     As it is, such a row would take all of its clicks to one side of the split, and leave the others none.
@@ -86,4 +87,11 @@ def events_a_piece(keys: RowKeys) -> float | None:
     (distinct,) = keys.one("SELECT count(DISTINCT (part, time, identity, label)) FROM keys")
     if distinct < 0.98 * rows or not Repeats.of(keys, "FROM keys", "weight").disagreement >= _COPIES:
         return None
-    return max(events / max(_PIECES, _PIECES_A_ROW * rows), 1.0)
+    return (max(events / max(_PIECES, _PIECES_A_ROW * rows), 1.0),) * 2
+
+
+def trials_a_piece(keys: RowKeys) -> tuple[float, float]:
+    """The same for failures and for successes. Successes are rarer, so their pieces are finer."""
+    rows, *events = keys.one("SELECT count(*), sum(weight * (1 - label)), sum(weight * label) FROM keys")
+    failures, successes = (max(count / max(_TRIAL_PIECES, _PIECES_A_ROW * rows / 2), 1.0) for count in events)
+    return failures, successes
