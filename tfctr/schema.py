@@ -81,7 +81,8 @@ class Schema:
             raise InputError(f"--positive makes the label binary, so it does not go with --task {self.task}.")
         if self.trials and (self.weight or self.positive or not self.objective.has_classes):
             raise InputError(
-                "--trials makes the label a count of clicks, so it does not go with --weight, --positive or another --task."
+                "--trials makes the label a count of clicks, so it does not go with "
+                "--weight, --positive or another --task."
             )
         check_encoding(self.encoding)
 

@@ -112,8 +112,8 @@ _OPTIMIZER = Kind(
 _CALLBACKS = Kind(
     "", "a list of Keras callbacks", lambda v: tuple(_checked(c, hasattr(c, "on_epoch_end")) for c in v)
 )
-_COUNT = _whole(1)
-_UNITS = Kind("N,N,…", "layer widths such as 400,400,400", lambda v: tuple(map(_COUNT.parse, _items(v))))
+COUNT = _whole(1)
+_UNITS = Kind("N,N,…", "layer widths such as 400,400,400", lambda v: tuple(map(COUNT.parse, _items(v))))
 _PENALTY = _number("a number from 0", lambda x: x >= 0)
 _DROPOUT = _number("from 0 to below 1", lambda x: 0 <= x < 1)
 _SHARE = _number("above 0 and at most 1", lambda x: 0 < x <= 1)
@@ -163,7 +163,7 @@ class Settings:
     item_features: Sequence[str] | None = _option(
         "Data", _COLUMNS, "The columns that go with a sampled item."
     )
-    negatives: int = _option("Data", _COUNT, "Negatives to sample for each positive.", 4)
+    negatives: int = _option("Data", COUNT, "Negatives to sample for each positive.", 4)
 
     model: str | None = _option(
         "Model",
@@ -173,7 +173,7 @@ class Settings:
         f"{', '.join(MODELS)}, or your own function from a layout to a Keras model. "
         "Default: deepfm, or on a small log ffm if that validates as well.",
     )
-    embedding_dim: int | None = _option("Model", _COUNT, "Factors for each id (and field, in FFM).")
+    embedding_dim: int | None = _option("Model", COUNT, "Factors for each id (and field, in FFM).")
     order: int | None = _option("Model", _whole(2), "FM's highest order of interaction. Default: 2.")
     hidden_units: Sequence[int] | None = _option("Model", _UNITS, "A network's layer widths.")
     head: str | None = _option(
@@ -184,17 +184,17 @@ class Settings:
         "Model", _PENALTY, "The deviation of the first factors. Default: 0.01."
     )
     normalize: bool | None = _option("Model", FLAG, "Scale FFM's pair terms by 1 / Σx², as libffm does.")
-    num_buckets: int | None = _option("Model", _COUNT, "The weights that Poly2 hashes its pairs to.")
-    cross_layers: int | None = _option("Model", _COUNT, "DCN's cross layers. Default: 2.")
-    cross_rank: int | None = _option("Model", _COUNT, "Their rank. Default: full.")
+    num_buckets: int | None = _option("Model", COUNT, "The weights that Poly2 hashes its pairs to.")
+    cross_layers: int | None = _option("Model", COUNT, "DCN's cross layers. Default: 2.")
+    cross_rank: int | None = _option("Model", COUNT, "Their rank. Default: full.")
     stacked: bool | None = _option("Model", FLAG, "Put DCN's network on its cross layers, not beside them.")
     numeric_encoding: str | None = _option("Model", _choice(NUMERIC_ENCODINGS), "How numbers are encoded.")
-    min_count: int | None = _option("Model", _COUNT, "Rarer values share one row.")
-    max_vocabulary: int | None = _option("Model", _COUNT, "The most values that a column keeps.")
-    hash_buckets: int | None = _option("Model", _COUNT, "Hash each column's ids into this many rows.")
+    min_count: int | None = _option("Model", COUNT, "Rarer values share one row.")
+    max_vocabulary: int | None = _option("Model", COUNT, "The most values that a column keeps.")
+    hash_buckets: int | None = _option("Model", COUNT, "Hash each column's ids into this many rows.")
 
-    epochs: int | None = _option("Training", _COUNT, "The most passes over the data.")
-    batch_size: int | None = _option("Training", _COUNT, "Rows a step, over all devices.")
+    epochs: int | None = _option("Training", COUNT, "The most passes over the data.")
+    batch_size: int | None = _option("Training", COUNT, "Rows a step, over all devices.")
     learning_rate: float | None = _option("Training", _number("above 0", lambda x: x > 0), "The step size.")
     l2: float | None = _option("Training", _PENALTY, "The penalty on the squares of a table's weights.")
     linear_l2: float | None = _option(
@@ -215,7 +215,7 @@ class Settings:
         "Training", _choice(["float32", "bfloat16"]), "A network's arithmetic in training."
     )
     seed: int = _option("Training", _whole(0), "The seed of every random choice.", 0)
-    threads: int | None = _option("Training", _COUNT, "CPU threads. With 1, a run repeats exactly.")
+    threads: int | None = _option("Training", COUNT, "CPU threads. With 1, a run repeats exactly.")
     distribute: bool = _option("Training", FLAG, "Use every GPU, and the workers in TF_CONFIG.", True)
 
     warm_start: str | None = _option("Retraining", _FOLDER, "Continue from this model.")
@@ -237,7 +237,7 @@ class Settings:
     quantize: str | None = _option(
         "Publishing", _choice(["float16", "int8"]), "Store the tables in fewer bits."
     )
-    keep_versions: int | None = _option("Publishing", _COUNT, "Delete all but this many versions.")
+    keep_versions: int | None = _option("Publishing", COUNT, "Delete all but this many versions.")
     tensorboard: str | None = _option("Publishing", _FOLDER, "Write TensorBoard logs here.")
 
     optimizer: Any = _option(PYTHON_ONLY, _OPTIMIZER, "Each fit trains with a new copy of it.")
@@ -403,4 +403,5 @@ def parse_option(name: str, kind: Kind, value: Any) -> Any:
     try:
         return kind.parse(value)
     except (ValueError, TypeError, AttributeError):
-        raise InputError(f"{flag(name)} must be {kind.expected}, not {value!r}.") from None
+        shown = name if kind in (_OPTIMIZER, _CALLBACKS) else flag(name)
+        raise InputError(f"{shown} must be {kind.expected}, not {value!r}.") from None

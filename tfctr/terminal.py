@@ -6,6 +6,7 @@ import contextlib
 import logging
 import re
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import box
@@ -37,7 +38,9 @@ def messages_shown() -> Iterator[None]:
         logger.addHandler(handler)
         logger.setLevel(level or logging.INFO)
     try:
-        yield
+        with warnings.catch_warnings():  # Padding is zero, so a layer such as Flatten needs no mask.
+            warnings.filterwarnings("ignore", "Layer .* was passed an input with a mask attached")
+            yield
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)

@@ -183,3 +183,17 @@ for sys.argv[1:] in (["train", "--help"], ["train", "x", "--lable", "y"], ["trai
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-3:] == ["status 0 []", "status 2 []", "status 2 []"]
     assert "--epochs must be a whole number" in done.stderr
+
+
+def test_tune_and_explain_take_a_report_of_counts(tfctr_command, tmp_path):
+    rows = (
+        log(3000).groupby(["site", "ad"], as_index=False).agg(click=("click", "sum"), shown=("click", "size"))
+    )
+    data, best, parts = saved(rows, tmp_path / "report.csv"), tmp_path / "best.toml", tmp_path / "parts.csv"
+    options = ["--label", "click", "--model", "linear", "--trials", "shown", "--trials", 1]
+    assert tfctr_command("tune", data, *options, "--output", best).status == 0
+    assert tfctr_command("train", data, "--config", best, "--output", tmp_path / "model").status == 0
+    assert (
+        tfctr_command("explain", tmp_path / "model", data, "--row", len(rows), "--output", parts).status == 0
+    )
+    assert pd.read_csv(parts)["row"].nunique() == len(rows)

@@ -164,6 +164,7 @@ def test_the_commands_train_and_tune_a_function_in_a_file(tmp_path):
     ("build", "message"),
     [
         (lambda layout: None, "must return a keras.Model"),
+        (lambda: None, "must take the layout"),
         (with_head(lambda: layers.Dense(2)), "one number a row"),
         (with_head(lambda shared=layers.Dense(1): shared), "weights that it made before"),  # noqa: B008
     ],
@@ -196,3 +197,21 @@ def test_with_no_output_nothing_is_left_and_checks_only_warn(tmp_path, monkeypat
     noise = train("fm", shuffled(log(4000)), test=shuffled(TEST), l2=0, early_stopping=False, learning_rate=1)
     assert any("gate would refuse" in warning for warning in noise.warnings)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_regression_refuses_a_bounded_output():
+    with pytest.raises(tfctr.InputError, match="ends in an activation"):
+        train(with_head(lambda: layers.Dense(1, "softplus")), log(500), task="regression")
+
+
+def test_weights_that_a_warm_start_would_misplace_stop_it(tmp_path):
+    def two_tables(layout):
+        batch = layout.inputs()
+        flat = [layers.Flatten()(tfctr.FeatureEmbedding(layout, width)(batch)) for width in (2, 3)]
+        return keras.Model(batch, layers.Dense(1)(layers.Concatenate()(flat)))
+
+    options = {"output": tmp_path / "model", "warm_start": tmp_path / "model", "force": True, "epochs": 2}
+    train(two_tables, log(1000), **options)
+    rows = log(1000, seed=1).assign(brand=lambda rows: rows.ad.str[:2])
+    with pytest.raises(tfctr.InputError, match="give other predictions"):
+        train(two_tables, rows, categorical=["brand"], **options)

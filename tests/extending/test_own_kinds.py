@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import pandas as pd
 import pytest
+from keras import ops
 from numpy.testing import assert_allclose
 
 import tfctr
@@ -49,3 +50,19 @@ def test_they_train_pass_the_gate_warm_start_and_answer_in_the_cpp_runtime(tmp_p
 def test_a_built_in_name_is_not_taken_over():
     with pytest.raises(tfctr.InputError, match='"binary" is taken'):
         type("Mine", (tfctr.Task,), {"name": "binary"})
+
+
+def test_a_task_that_predicts_no_mean_is_not_calibrated_to_one():
+    class Upper(tfctr.Task):
+        name, predicts_mean = "upper", False
+
+        def row_losses(self, labels, scores):
+            return ops.maximum(0.9 * (labels - scores), 0.1 * (scores - labels))
+
+        def loss(self, scored):
+            return float(np.mean(self.row_losses(scored["labels"], scored["predictions"])))
+
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"y": random.normal(size=3000), "shop": random.choice(["a", "b"], 3000)})
+    result = tfctr.train(rows, label="y", task="upper", model="linear", search=False, learning_rate=0.05)
+    assert np.mean(rows.y < result.predict(rows)) == pytest.approx(0.9, abs=0.03)

@@ -35,16 +35,17 @@ def with_settings(*sections: str) -> Callable[[Callable[..., None]], Callable[..
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def run(config: str | None, **given: Any) -> None:
-            options = {field.name: given.pop(field.name) for field in fields}
+            options = {field.name: given.pop(field.name) for field in added}
             command(settings=Settings.of(config, **options), **given)
 
         own = [
             p for p in inspect.signature(command, eval_str=True).parameters.values() if p.name != "settings"
         ]
+        added = [field for field in fields if all(field.name != parameter.name for parameter in own)]
         parameters = [
             *own,
             _parameter("config", config),
-            *(_parameter(f.name, _annotation(f)) for f in fields),
+            *(_parameter(f.name, _annotation(f)) for f in added),
         ]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

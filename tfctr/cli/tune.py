@@ -11,7 +11,7 @@ from tfctr.cli.printing import print_json, print_table
 from tfctr.errors import InputError
 from tfctr.model_names import is_function
 from tfctr.registry import MODELS
-from tfctr.settings import DURATION, Settings, parse_option, split_names
+from tfctr.settings import COUNT, DURATION, Settings, parse_option, split_names
 
 
 @with_settings("Data", "Model", "Training")
@@ -25,7 +25,12 @@ def tune(
         str, typer.Option(metavar="TIME", help="How long to search, such as 90s or 2h.")
     ] = "5m",
     trials: Annotated[
-        int | None, typer.Option(min=1, help="The most trials for a model, earlier runs' too.")
+        list[str] | None,
+        typer.Option(
+            metavar="N|COL",
+            help="The most trials for a model, earlier runs' too. "
+            "Given again with a column, it is train's --trials.",
+        ),
     ] = None,
     models: Annotated[
         str, typer.Option(metavar="NAMES", help="The models to compare, unless --model.")
@@ -37,6 +42,12 @@ def tune(
 ) -> None:
     """Search for better settings, and compare models. Run it again to search further."""
     seconds = parse_option("budget", DURATION, budget)
+    most = None
+    for text in trials or ():
+        if text.lstrip("-").isdecimal():
+            most = parse_option("trials", COUNT, text)
+        else:
+            settings = dataclasses.replace(settings, trials=text)
     names = [settings.model] if settings.model else _model_names(models)
     if save_to.suffix != ".toml" or save_to.is_dir():  # So it can never replace a log.
         raise InputError(f"--output is the settings file to write, so it must end in .toml: {save_to}.")
@@ -50,7 +61,7 @@ def tune(
         job = open_job(data, alone, store)
         from tfctr.pipeline import tuning
 
-        results = tuning.tune(job, names, seconds, trials)
+        results = tuning.tune(job, names, seconds, most)
     dataclasses.replace(settings, unset=(), **results[0].options).save(save_to)
     if json:
         print_json({"settings_file": save_to, "models": list(map(vars, results))})

@@ -104,7 +104,7 @@ def moved_level(task: Task, scored: Chunk, statistics: Mapping[str, Any], counts
         text = f"The label's rate is {actual:.3%}, where the published model predicts {predicted:.3%}."
         rarer = (actual, predicted) if predicted < 0.5 else (1 - actual, 1 - predicted)
         return _moved_ratio(text, *rarer, math.sqrt(variance) / weights.sum())
-    if task.by_group or not (deviation := statistics.get("label_deviation")):
+    if not task.predicts_mean or not (deviation := statistics.get("label_deviation")):
         return None
     text = f"The label's mean is {actual:.4g}, where the published model predicts {predicted:.4g}."
     share = math.sqrt(squares.sum()) / weights.sum()  # of a deviation, which is the mean's standard error

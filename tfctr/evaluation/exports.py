@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from typing import TYPE_CHECKING, Any
 
@@ -47,9 +48,10 @@ def explain_export(
     **reading: str | None,
 ) -> tuple[Summary, dict[str, Any]]:
     """The log's summary, and one row's prediction and parts. Every row's parts go to `output`."""
-    rows = data.read(
-        source, read_schema(model).read_with(**reading), skip_bad_rows=skip_bad_rows, serving=True
-    )
+    schema = read_schema(model).read_with(**reading)
+    read = functools.partial(data.read, source, schema, skip_bad_rows=skip_bad_rows, serving=True)
+    labelled = read()
+    rows = read(labels=False) if schema.trials else labelled  # With its labels, a counted row is two.
     rows.check_output(output)
     start_tensorflow(bulk=True)
     from tfctr.explain import parts, summary
@@ -67,7 +69,10 @@ def explain_export(
     add_negatives = functools.partial(
         load_task(assets_path(model), encoder).for_training, random=np.random.default_rng(0)
     )
-    found = summary.summarize(network, encoder, keeper, sample, predictor.score, add_negatives)
+    batches = keeper if rows is labelled else labelled
+    found = summary.summarize(network, encoder, batches, sample, predictor.score, add_negatives)
+    if batches is not keeper:
+        collections.deque(keeper, maxlen=0)
     if output:
         write_table(summary.split_rows(network, encoder, rows), output)
     batch = encoder.encode(keeper.row, count_cuts=False)

@@ -14,6 +14,7 @@ from tfctr.lazy import tf
 
 SQUASHING = frozenset({"Sigmoid", "Softmax"})
 _BOUNDING = SQUASHING | {"ClipByValue", "Minimum", "Relu6"}
+ACTIVATIONS = SQUASHING | {"Tanh", "Relu", "Softplus", "Exp"}
 _UNBOUNDED = {"MatMul", "BatchMatMulV2", "Einsum", "GatherV2", "ResourceGather", "Placeholder"}
 
 
@@ -69,11 +70,14 @@ def _as_declared(model: keras.Model, batch: Mapping[str, Tensor]) -> Any:
 
 
 def gives_probabilities(graph: Any, predictions: np.ndarray, bounding: frozenset[str] = _BOUNDING) -> bool:
-    """True if every way back from the graph's output meets a sigmoid or the like before it meets a weight.
-
-    A few `predictions` cannot tell alone, since small logits lie between 0 and 1 too. They rule out a
+    """A few `predictions` cannot tell alone, since small logits lie between 0 and 1 too. They rule out a
     probability that is then rescaled.
     """
+    return ends_in(graph, bounding) and bool(((predictions >= 0) & (predictions <= 1)).all())
+
+
+def ends_in(graph: Any, bounding: frozenset[str]) -> bool:
+    """Whether every way back from the graph's output meets one of these ops before it meets a weight."""
     pending, seen = [graph.outputs[0].op], set()
     while pending:
         op = pending.pop()
@@ -82,5 +86,4 @@ def gives_probabilities(graph: Any, predictions: np.ndarray, bounding: frozenset
         if op.type not in bounding and op not in seen:
             seen.add(op)
             pending += [tensor.op for tensor in op.inputs if tensor.dtype.is_floating]
-    bounded = any(op.type in bounding for op in graph.get_operations())
-    return bounded and bool(((predictions >= 0) & (predictions <= 1)).all())
+    return any(op.type in bounding for op in graph.get_operations())

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from tfctr.errors import InputError
 from tfctr.layout import FeatureLayout
 from tfctr.model_names import ModelFunction, options_of_model, require_named_again
 from tfctr.registry import MODELS
@@ -92,6 +93,10 @@ class ShallowKind(ModelKind):
 
 class FunctionKind(ModelKind):
     def __init__(self, function: Callable[..., Any]) -> None:
+        try:
+            inspect.signature(function).bind_partial(None)
+        except TypeError:
+            raise InputError("A model's function must take the layout, as in `def build(layout):`.") from None
         self.build = function  # type: ignore[method-assign]
 
 

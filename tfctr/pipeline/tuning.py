@@ -130,4 +130,9 @@ class _Study:
             name: getattr(self._start, name)
             for name in ("model", "l2", "linear_l2", "learning_rate", "l2_scaling", "solver")
         }
+        fixed = {
+            k: v
+            for k, v in fixed.items()
+            if k != "linear_l2" or k in self._fitter.builder.outline(self._start).penalties
+        }
         return Tuned(fixed["model"], len(self.trials), curve[-1], self.trials[0][1][-1], fixed | options)

@@ -36,7 +36,7 @@ LEFT_OUT = "left out"
 class Column:
     """One line of the printed schema.
 
-    `role` is a feature's kind, "label", "weight", "trials", "group", "time" or "left out", or two of them joined by
+    `role` is a feature's kind, one of `ROLES` or "left out", or two of them joined by
     a comma. The last three fields describe the sample, and are None or "" without one.
     """
 

@@ -76,7 +76,8 @@ def restore_model(version: Path, metadata: Mapping[str, Any], encoder: FeatureEn
             raise NotRebuildable(
                 f"The Keras model in {version} cannot be rebuilt: {str(error).splitlines()[0][:300]}\n"
                 "Give each class of your own a get_config and @keras.saving.register_keras_serializable, "
-                "import it first, and use no Python lambda. Predicting and serving work without that."
+                "use no Python lambda, and call tfctr from a script that imports the class. Predicting and "
+                "serving work without that, and so does `tfctr train --quantize`."
             ) from error
     return model
 

@@ -33,7 +33,8 @@ class Task:
 
     has_classes = False  # Labels are 0 or 1, and predictions are the chance of 1.
     takes_positive = False  # --positive can name the label's value for 1.
-    by_group = False  # Only the order within a group counts, so predictions have no true mean.
+    by_group = False  # Only the order within a group counts.
+    predicts_mean = True  # If not, as for a quantile, predictions are not calibrated to the labels' mean.
     standardises_labels = False  # The model trains on standardised labels, and predicts within their range.
 
     fused_loss: str | None = None  # "logistic" or "squared", if that is the training loss
@@ -99,10 +100,8 @@ class Task:
     def measures(self, scored: Chunk) -> dict[str, float]:
         """What a run reports."""
         arrays = scored["labels"], scored["predictions"], scored.get("weights")
-        return {
-            self.loss_name.replace(" ", "_"): self.loss(scored),
-            "calibration": metrics.calibration(*arrays),
-        }
+        calibration = {"calibration": metrics.calibration(*arrays)} if self.predicts_mean else {}
+        return {self.loss_name.replace(" ", "_"): self.loss(scored), **calibration}
 
     @property
     def importance_name(self) -> str:

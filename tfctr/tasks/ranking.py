@@ -16,6 +16,7 @@ class Ranking(Task):
     training_loss_name = importance_name = "pairwise loss"
     charts = ("recall", "ndcg")
     shares = ("group_auc", f"ndcg@{TOP_K}", f"recall@{TOP_K}")
+    predicts_mean = False
     by_group = takes_positive = True
     penalty_strength = 2.0
 

@@ -20,7 +20,7 @@ from tfctr.machine import free_memory
 from tfctr.model_names import options_of_model
 from tfctr.models import CTRModel, CustomModel
 from tfctr.models.base import DEFAULT_L2, reads_slots
-from tfctr.models.calling import SQUASHING, gives_probabilities, predictions, probe
+from tfctr.models.calling import ACTIVATIONS, SQUASHING, ends_in, gives_probabilities, predictions, probe
 from tfctr.models.kind import kind_of
 from tfctr.optimizers import SparseAdam
 from tfctr.preprocessing.encoder import FeatureEncoder
@@ -114,7 +114,16 @@ class Builder:
 
     def _ends_in_sigmoid(self, network: keras.Model) -> bool:
         outputs = probe(network, self._encoder)  # A subclass makes its weights on this first call.
-        return gives_probabilities(self._graph(lambda batch: predictions(network, batch)), outputs, SQUASHING)
+        graph = self._graph(lambda batch: predictions(network, batch))
+        if gives_probabilities(graph, outputs, SQUASHING):
+            return True
+        task = self._encoder.schema.objective
+        if not (task.has_classes or task.by_group) and ends_in(graph, ACTIVATIONS):
+            raise InputError(
+                f"The model ends in an activation, and --task {task.name} needs a raw score. Remove it: "
+                "tfctr turns the score into the label's units and range."
+            )
+        return False
 
     def _digest(self, model: CTRModel, source: str) -> str:
         """The source alone would miss a change to a helper, or to a variable that the function reads."""
@@ -127,7 +136,13 @@ class Builder:
                 + b"".join(value.SerializeToString(deterministic=True) for _, value in attributes)
             )
         firsts = [
-            (w.shape, w.trainable, getattr(w, "l2", 0), f"{float(tf.norm(tf.cast(w, tf.float32), 1)):.4g}")
+            (
+                w.shape,
+                w.trainable,
+                getattr(w, "l2", 0),
+                _config_of(w.constraint),
+                f"{float(tf.norm(tf.cast(w, tf.float32), 1)):.4g}",
+            )
             for w in model.weights
         ]
         digest.update(repr(firsts).encode())
@@ -170,6 +185,10 @@ def _tables_by_penalty(model: CTRModel) -> dict[str, list[FeatureEmbedding]]:
     for table in all_layers(model, FeatureEmbedding):
         found["linear_l2" if table.dim == 1 and table not in others else "l2"].append(table)
     return found
+
+
+def _config_of(constraint: Any) -> Any:
+    return constraint and (type(constraint).__name__, getattr(constraint, "get_config", dict)())
 
 
 def _own_penalty(table: FeatureEmbedding) -> float:

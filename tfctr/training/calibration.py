@@ -58,7 +58,7 @@ class Calibrator:
     def calibration(self, model: Any) -> np.ndarray:
         """The scale and shift of the model's score."""
         (scale, shift), label_mean = self.data.calibration, self._label_shift
-        if self._task.by_group:
+        if not self._task.predicts_mean:
             return np.array([scale, shift])
         fitted = self._shift(scored := self.scored(model, self._all_rows), self._rate)
         gaps = self._gaps

@@ -36,6 +36,7 @@ _SHAPE = (
     "cross_rank",
     "stacked",
 )
+_CHECKED_ROWS, _SAME_ORDER = 256, 0.99
 _KEEPS_SHAPE = "A warm start keeps the model's shape."
 
 
@@ -86,7 +87,7 @@ class WarmStart:
             and (values for _, values in read_arrays(trained / WEIGHTS_FILE))
         )
         self._old = list(map(np.asarray, exact or stored_weights(start.version)))
-        self._old_layout = start.predictor.encoder.layout
+        self._old_layout, self._is_checked = start.predictor.encoder.layout, False
 
     def with_earlier_choices(
         self, given: Settings, resolved: Settings, for_rows: Callable[[int], Settings]
@@ -128,12 +129,42 @@ class WarmStart:
         if not np.isclose(scale, calibration[0]):  # Platt's shift goes with its scale.
             _, shift = self._start.training.get("calibration", (scale, shift))
         model.bias.assign_add([(shift - calibration[1]) / calibration[0]])
+        if self._start.training and self._start.metadata["settings"]["model"] not in MODELS.built_in:
+            self._require_same_predictions(model)
         state = engine.optimizer_state
         for name, values in read_arrays(self._trained / STATE_FILE) if self._trained else ():
             if name in state:  # Another optimizer's state is of no use.
                 like = next((w for w in model.weights if tuple(w.shape) == tuple(state[name].shape)), None)
                 rows = by_heights.get((*values.shape[:1], *state[name].shape[:1]))
                 self._carry(model, state[name], values, rows, like)
+
+    def _require_same_predictions(self, model: CTRModel) -> None:
+        """Only a model's author knows where its weights for an id or a field lie, so the result is tested."""
+        layout, old_slots = model.layout, self._old_layout.num_slots
+        if self._is_checked or (
+            layout == self._old_layout and (self._old_rows == np.arange(layout.num_rows)).all()
+        ):
+            return
+        fields = layout.slot_fields[:old_slots]
+        ids = np.random.default_rng(0).integers(
+            layout.sizes[fields], size=(_CHECKED_ROWS, old_slots), dtype=np.int32
+        )
+        old_rows = self._old_rows[ids + layout.offsets[fields]]
+        ids, old_ids = (
+            np.where(old_rows < 0, 0, x) for x in (ids, old_rows - self._old_layout.offsets[fields])
+        )
+        values, added = np.ones(ids.shape, np.float32), [(0, 0), (0, layout.num_slots - old_slots)]
+        before = self._start.predictor.score({"ids": old_ids, "values": values})
+        now = np.ravel(model({"ids": np.pad(ids, added), "values": np.pad(values, added)}))
+        inside = (before > before.min()) & (before < before.max())  # Bounds make ties.
+        ranks = [x[inside].argsort().argsort() for x in (before, now)]
+        if inside.sum() > _CHECKED_ROWS / 4 and np.corrcoef(ranks)[0, 1] < _SAME_ORDER:
+            raise InputError(
+                f"With the new ids or columns, the weights of {self._start.version} give other predictions. "
+                "Leave --warm-start out to train afresh.\nA warm start can grow a "
+                "FeatureEmbedding, and a layer whose last inputs are the added fields'."
+            )
+        self._is_checked = True
 
     def _another_shape(self, cause: str) -> InputError:
         return InputError(
