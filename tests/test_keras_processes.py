@@ -26,7 +26,10 @@ def run(*arguments, **environment):
 
 @pytest.mark.parametrize(
     "imports",
-    ["import tfctr; assert 'keras' not in sys.modules; import tensorflow, keras", "import keras, tfctr"],
+    [
+        "import importlib, tfctr; importlib.reload(tfctr); assert 'keras' not in sys.modules; import keras",
+        "import keras, tfctr",
+    ],
 )
 def test_a_keras_file_loads_without_custom_objects(imports, tmp_path):
     inputs, ids = LAYOUT.inputs(), random_batch()["ids"]

@@ -1,6 +1,7 @@
 """What this machine offers, and starting TensorFlow on it quietly."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -65,13 +66,17 @@ def _import_tensorflow() -> None:
     standard_error = os.dup(2)
     with tempfile.TemporaryFile() as noise:
         os.dup2(standard_error if asked else noise.fileno(), 2)
+        collects = gc.isenabled()
         try:
+            gc.disable()  # Collecting takes a fifth of the import's time, and finds next to nothing.
             tf.config.list_physical_devices()
         except BaseException:
             noise.seek(0)
             os.write(standard_error, noise.read())
             raise
         finally:
+            if collects:
+                gc.enable()
             os.dup2(standard_error, 2)
             os.close(standard_error)
     tf.get_logger().setLevel(logging.ERROR)

@@ -137,7 +137,7 @@ def test_tune_refuses_a_model_that_train_has_no_memory_for(tfctr_command, tmp_pa
 
 
 def test_tune_names_a_model_that_it_does_not_know(tfctr_command):
-    status, _, err = tfctr_command("tune", "log.csv", "--models", "fm,dcn")
+    status, _, err = tfctr_command("tune", "log.csv", "--models", "fm,xgboost")
     assert status == 2 and "--models takes" in err
 
 

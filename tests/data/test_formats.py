@@ -168,3 +168,9 @@ def test_repeated_sparse_entries_add_up_and_bad_matrices_are_refused():
     ]:
         with pytest.raises(InputError):
             from_sparse(bad, **options)
+
+
+def test_tfds_asks_no_cloud_bucket_by_default():
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    assert gcs_utils._is_gcs_disabled

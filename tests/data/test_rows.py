@@ -11,8 +11,8 @@ import pytest
 
 import tfctr
 from tests.data.helpers import columns
-from tfctr import Categorical, InputError, Numeric, Schema, Timestamp
-from tfctr.data import GROUP, LABEL, TIME, WEIGHT, database, kept, read
+from tfctr import Categorical, InputError, Numeric, Schema, Timestamp, database
+from tfctr.data import GROUP, LABEL, TIME, WEIGHT, kept, read
 
 SCHEMA = Schema(label="y", features=[Categorical("x")])
 FULL = Schema(label="y", features=[Categorical("x"), Numeric("n")], weight="w", group="x", time="t")

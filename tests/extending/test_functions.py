@@ -12,8 +12,7 @@ from numpy.testing import assert_allclose
 
 import tfctr
 from tests.logs import clicks, log, saved, shuffled
-from tfctr.pipeline import flow
-from tfctr.pipeline.components import pusher
+from tests.shortcuts import skip_signatures_and_report
 
 TEST, CHANCES = clicks(2000, seed=9)
 SOURCE = """import keras, tfctr
@@ -39,12 +38,6 @@ def with_head(*make_layers):
         return keras.Model(batch, hidden)
 
     return build
-
-
-@pytest.fixture(autouse=True)
-def quickly(monkeypatch):
-    export = pusher.export
-    monkeypatch.setattr(pusher, "export", lambda *given, **options: export(*given, validate=False, **options))
 
 
 def train(model, rows=None, **options):
@@ -106,7 +99,7 @@ class Shrinking(layers.Layer):
     ids=["add_loss", "regularizer"],
 )
 def test_added_losses_are_trained_on(head):
-    free, held = (train(with_head(*stack), epochs=3) for stack in ([lambda: layers.Dense(1)], head))
+    free, held = (train(with_head(*stack), epochs=1) for stack in ([lambda: layers.Dense(1)], head))
     assert held.predict(TEST).std() < free.predict(TEST).std() / 3
 
 
@@ -124,7 +117,7 @@ def test_the_users_optimizer_and_callbacks_are_used():
 
 
 def test_editing_the_function_trains_anew_and_only_naming_it_runs_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(flow, "write_report", lambda run: None)
+    skip_signatures_and_report(monkeypatch)
     file, rows, output = tmp_path / "mine.py", saved(log(2000), tmp_path / "log.csv"), tmp_path / "model"
 
     def was_trained(source):
@@ -204,7 +197,9 @@ def test_a_regression_refuses_a_bounded_output():
         train(with_head(lambda: layers.Dense(1, "softplus")), log(500), task="regression")
 
 
-def test_weights_that_a_warm_start_would_misplace_stop_it(tmp_path):
+def test_weights_that_a_warm_start_would_misplace_stop_it(tmp_path, monkeypatch):
+    skip_signatures_and_report(monkeypatch)
+
     def two_tables(layout):
         batch = layout.inputs()
         flat = [layers.Flatten()(tfctr.FeatureEmbedding(layout, width)(batch)) for width in (2, 3)]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfctr
-from tests.logs import clicks, log, saved
+from tests.logs import QUICK, clicks, log, saved
 from tfctr.evaluation import gate
 from tfctr.pipeline.components import trainer
 from tfctr.registry import TASKS
@@ -215,9 +215,9 @@ def test_a_full_vocabulary_admits_a_more_frequent_new_value(train):
     assert "new" in tfctr.load(second.version).encoder.vocabulary("site").to_pylist()
 
 
-def test_a_run_leaves_the_programs_logging_alone(train, monkeypatch):
+def test_a_run_leaves_the_programs_logging_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(logging.root, "handlers", [])
-    train(log(500))
+    tfctr.train(log(500), label="click", output=tmp_path / "model", **QUICK)
     assert logging.root.handlers == []
 
 

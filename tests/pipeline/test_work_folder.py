@@ -145,7 +145,7 @@ def test_a_warm_start_from_int8_takes_the_true_weights(train, tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"hidden_units": "64"}, "--hidden-units 64 needs --model deepfm, and the model is fm"),
+        ({"hidden_units": "64"}, "--hidden-units 64 needs --model deepfm or .*, and the model is fm"),
         (
             {"model": "deepfm", "l2_scaling": "frequency"},
             "--l2-scaling frequency needs --model fm or ffm or linear",

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import tfctr
+from tests.shortcuts import skip_signatures_and_report
 from tfctr.saved_model.runtime_process import RuntimeProcess
 from tfctr.serving import deployment, versions
 from tfctr.serving.columns import read_columns
@@ -65,7 +66,8 @@ def test_a_keras_file_predicts_what_it_did_and_trains_on(release, name, expected
 
 
 @pytest.mark.parametrize("name", ["binary", "regression", "ranking", "item", "int8", "sparse_row"])
-def test_a_warm_start_continues_from_an_export(copied, name):
+def test_a_warm_start_continues_from_an_export(copied, name, monkeypatch):
+    skip_signatures_and_report(monkeypatch)
     folder, item = f"exports/{name}", "ad" if name == "item" else None
     options = {"output": folder, "warm_start": folder, "item": item, "search": False, "epochs": 3}
     result = tfctr.train([log_for(name, 0), log_for(name, 1)], **options)
