@@ -78,3 +78,10 @@ def test_the_rows_that_a_run_trains_on_do_not_grow_with_the_impressions(train, c
 def test_options_that_give_the_label_another_meaning_are_refused(train, options):
     with pytest.raises(tfctr.InputError, match="--trials"):
         train(pd.DataFrame({"ad": ["a", "b"], "click": 1, "shown": 2, "w": 1}), trials="shown", **options)
+
+
+def test_a_total_under_the_report_is_left_out():
+    rows = report(impressions(500))
+    total = pd.DataFrame([{"ad": "Total", "click": rows.click.sum(), "shown": rows.shown.sum()}])
+    [clean], [totalled] = (tfctr.data.read(frame, SCHEMA) for frame in (rows, pd.concat([rows, total])))
+    assert totalled.to_pydict() == clean.to_pydict()

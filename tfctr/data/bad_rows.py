@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tfctr.data.outputs import Convert
 from tfctr.data.table import RawRows
-from tfctr.data.trials import as_weighted_rows
+from tfctr.data.trials import CountedRows
 from tfctr.errors import InputError
 from tfctr.names import listed, shorten
 from tfctr.terminal import logger
@@ -56,11 +56,11 @@ def convert_rows(
     raw: RawRows,
     converters: Sequence[tuple[str, str, Convert]],
     tally: Tally,
-    counted: tuple[str, str] | None = None,
+    counted: CountedRows | None = None,
 ) -> pa.RecordBatch | None:
     """The good rows, or None if there is none. Each converter is (output name, raw column, function).
 
-    `counted` has the columns of successes and of trials, if the label is a count.
+    `counted` is given if the label is a count.
     """
     tally.empty += raw.empty
     if raw.malformed:
@@ -74,8 +74,8 @@ def convert_rows(
                 converted[name] = convert(columns[column])
             if not counted:
                 return pa.record_batch(converted)
-            column, trials = counted
-            return as_weighted_rows(pa.record_batch(converted), trials)
+            column = counted.label_column
+            return counted(pa.record_batch(converted))
         except BadValues as bad:
             row = int(rows[bad.rows.argmax()])
             tally.bad(int(bad.rows.sum()), functools.partial(_explain, bad, raw, row, column), bad.skippable)

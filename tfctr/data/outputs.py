@@ -18,7 +18,7 @@ from tfctr.values.numbers import CountReader, WeightReader
 from tfctr.values.times import TimeReader
 
 LABEL, WEIGHT, GROUP, TIME = "__label__", "__weight__", "__group__", "__time__"
-TRIALS = "__trials__"  # No batch keeps it: see `as_weighted_rows`.
+TRIALS = "__trials__"  # No batch keeps it: see `CountedRows`.
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from tfctr.data.formats.libsvm import LibsvmTable
 from tfctr.data.outputs import GROUP, LABEL, TIME, TRIALS, WEIGHT, Output, outputs_of
 from tfctr.data.sources import Opened, name_of, open_tables
 from tfctr.data.table import Parse, RawRows, Table
+from tfctr.data.trials import CountedRows
 from tfctr.errors import InputError
 from tfctr.names import column_names, match_names, no_such_column, not_one_log
 from tfctr.schema import Schema
@@ -193,13 +194,12 @@ class Rows(Opened):
         clicks = not self.schema.positive or LABEL not in self.columns
         for table, found, raw in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
             if table is not current:
-                current = table
+                current, label, trials = table, found.get(self.schema.label or ""), self.schema.trials
+                counted = CountedRows(label, trials) if label and trials and LABEL in self.columns else None
                 converters = [
                     (o.name, found.get(o.column, o.column), o.converter(table)) for o in self._outputs
                 ]
             tally.unlisted |= dict.fromkeys(name for name in raw.unlisted if name not in found)
-            label, trials = found.get(self.schema.label or ""), self.schema.trials
-            counted = (label, trials) if label and trials and LABEL in self.columns else None
             if batch := convert_rows(raw, converters, tally, counted):
                 tally.rows += len(batch)
                 weighs = weighs or bool(batch[WEIGHT].to_numpy().any())
