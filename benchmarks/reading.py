@@ -18,9 +18,9 @@ from tfctr.data.presets import CRITEO
 _SMALL_BYTES = 10**7
 _READ = """
 import json, sys, time
-from tfctr import data
+from tfctr.data import presets, read
 start = time.perf_counter()
-sum(map(len, data.read(sys.argv[1], data.presets.CRITEO, labels=True)))
+sum(map(len, read(sys.argv[1], presets.CRITEO, labels=True)))
 print("measured:", json.dumps({"seconds": time.perf_counter() - start}))
 """
 

@@ -6,7 +6,7 @@ from typing import Any
 from worker import BATCH_SIZE, HIDDEN_UNITS, load_rows, log_loss, run_task, time_keras_fit
 
 import tfctr
-from tfctr.data import presets
+from tfctr.data import presets, read
 from tfctr.machine import start_tensorflow
 
 Figures = dict[str, float]
@@ -41,7 +41,7 @@ def ingest_by_library(data: str) -> Figures:
     schema = sparse if data.endswith(".ffm") else presets.CRITEO
     encoder = tfctr.FeatureEncoder(schema)
     start = time.perf_counter()
-    rows = tfctr.data.read(data, schema)
+    rows = read(data, schema)
     encoder.adapt(rows)
     for _ in encoder.dataset(rows, BATCH_SIZE):
         pass
