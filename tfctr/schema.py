@@ -106,6 +106,11 @@ class Schema:
         return [cast("Tokens", feature) for feature in self.features if feature.vocabulary is not None]
 
     @property
+    def unhashed(self) -> set[str]:
+        """The names of the features whose vocabulary lists their values."""
+        return {feature.name for feature in self.with_vocabulary if not feature.hash_buckets}
+
+    @property
     def served_features(self) -> tuple[Feature, ...]:
         """The features that a request holds."""
         return tuple(feature for feature in self.features if feature.name not in self.training_only)

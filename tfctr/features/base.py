@@ -238,13 +238,9 @@ class Feature:
 
     @property
     def request_wording(self) -> str:
-        return (
-            f"a list of {self.shape[0]} numbers"
-            if self.shape
-            else "one string"
-            if self.is_text
-            else "one number"
-        )
+        if self.shape:
+            return f"a list of {self.shape[0]} numbers"
+        return "one string" if self.is_text else "one number"
 
     def check_request(self, column: tf.Tensor) -> list[tf.Operation]:
         return []

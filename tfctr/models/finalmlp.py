@@ -61,7 +61,7 @@ class FinalMLP(NetworkModel):
             ops.cast(self.through(layers, x * gate, training), "float32")
             for layers, gate in zip((self.left, self.right), gates, strict=True)
         )
-        # One product with a block-diagonal matrix is faster than one for each head.
+        # All heads at once, as one block-diagonal matrix.
         blocks = self.bilinear[:, :, None] * np.eye(self.heads, dtype="float32")[:, None, :, None]
         joint = ops.matmul(a, ops.reshape(blocks, (a.shape[1], -1))) * b
         return self.left_output(a) + self.right_output(b) + ops.sum(joint, axis=1, keepdims=True)

@@ -71,11 +71,10 @@ class _Study:
         )
         self._file = fitter.scratch.with_name("trials") / f"{key}.json"
         self._walk = plan_walk(fitter, given, self._start, moves_for(self._start), wide=True)
-        self.next: dict[str, Any] | None = next(proposals := iter(self._walk))
-        self._proposals = proposals
-        self.trials: list[
-            tuple[dict[str, Any], list[float]]
-        ] = []  # with the best loss by each check, if it finished
+        self._proposals = iter(self._walk)
+        self.next: dict[str, Any] | None = next(self._proposals)
+        # Each one's options and, if it finished, its best loss by each check.
+        self.trials: list[tuple[dict[str, Any], list[float]]] = []
         for curve in json.loads(self._file.read_bytes()) if self._file.exists() else ():
             self._record(curve)
 
@@ -125,14 +124,8 @@ class _Study:
 
     def best(self) -> Tuned:
         options, curve = min((trial for trial in self.trials if trial[1]), key=lambda trial: trial[1][-1])
+        has_linear = "linear_l2" in self._fitter.builder.outline(self._start).penalties
         # What a penalty or a rate means depends on the last two.
-        fixed = {
-            name: getattr(self._start, name)
-            for name in ("model", "l2", "linear_l2", "learning_rate", "l2_scaling", "solver")
-        }
-        fixed = {
-            k: v
-            for k, v in fixed.items()
-            if k != "linear_l2" or k in self._fitter.builder.outline(self._start).penalties
-        }
+        names = ["model", "l2", *["linear_l2"] * has_linear, "learning_rate", "l2_scaling", "solver"]
+        fixed = {name: getattr(self._start, name) for name in names}
         return Tuned(fixed["model"], len(self.trials), curve[-1], self.trials[0][1][-1], fixed | options)

@@ -38,14 +38,14 @@ def extend(
     new.set_state(fitted, entries, with_coverage(statistics, schema, entries, fitted))
 
     old_starts, new_starts = vocabulary_starts(old.entries, schema), vocabulary_starts(entries, schema)
-    listed = {feature.name for feature in schema.with_vocabulary if not feature.hash_buckets}
+    unhashed = schema.unhashed
     old_rows = np.full(new.layout.num_rows, -1)
     for index, feature in enumerate(schema.features[: len(old.schema.features)]):
         for field in new.fields_of[feature.name]:
             if field.shares:
                 continue
             ids = np.arange(field.size)
-            if feature.name in listed:
+            if feature.name in unhashed:
                 positions = old_positions[new_starts[index] : new_starts[index + 1]]
                 ids[FIRST_VALUE:] = np.where(positions < 0, -1, positions - old_starts[index] + FIRST_VALUE)
             old_rows[new.layout.rows(field.name)] = np.where(

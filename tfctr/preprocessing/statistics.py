@@ -62,7 +62,7 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
     counters = {feature.name: feature.counter() for feature in schema.features}
     names = list(counters)
     owner_of = {feature.name: names.index(feature.vocabulary) for feature in schema.with_vocabulary}
-    listed = {feature.name for feature in schema.with_vocabulary if not feature.hash_buckets}
+    unhashed = schema.unhashed
     whole = {owner: WholeNumberCheck() for owner in owner_of.values()}
     rows, label_sums, latest, lowest, highest = 0, np.zeros(4), None, np.inf, -np.inf
     partial_counts = folder / "partial-counts.arrow"
@@ -80,7 +80,7 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
                 found = counter.update(batch[name])
                 if (owner := owner_of.get(name)) is not None:
                     whole[owner].update(found.values)
-                    if names[owner] in listed:
+                    if names[owner] in unhashed:
                         owners = np.full(len(found.values), owner, np.int32)
                         writer.write_batch(
                             pa.record_batch([owners, found.values, found.counts], schema=COUNTS)
