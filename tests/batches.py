@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from tfctr import DCN, FFM, FM, DeepFM, FeatureLayout, Field, FinalMLP, FwFM, Linear, Poly2
+from tfctr import DCN, DIN, FFM, FM, DeepFM, FeatureLayout, Field, FinalMLP, FwFM, Linear, MMoE, Poly2
 
 LAYOUT = FeatureLayout(
     [
@@ -26,11 +26,22 @@ MODELS = {
     "dcn": lambda layout, **options: DCN(layout, 2, (5,), **options),
     "stacked dcn": lambda layout, **options: DCN(layout, 2, (5,), cross_rank=3, stacked=True, **options),
     "finalmlp": lambda layout, **options: FinalMLP(layout, 3, (5, 6), heads=2, **options),
+    "mmoe": lambda layout, **options: MMoE(layout, 2, (5, 4), experts=3, **options),
 }
+HISTORIES = FeatureLayout(
+    [
+        Field("item", 6),
+        Field("seen", 6, slots=3, shares="item", history="seen"),
+        Field("kind", 4),
+        Field("seen_kinds", 4, slots=3, shares="kind", history="seen"),
+        Field("searches", 5, slots=2, history="searches"),
+    ]
+)
+WITH_HISTORIES = {**MODELS, "din": lambda layout, **options: DIN(layout, 2, (5,), **options)}
 
 
 def random_model(kind, layout=LAYOUT, **options):
-    model = MODELS[kind](layout, seed=0, **options)
+    model = WITH_HISTORIES[kind](layout, seed=0, **options)
     random = np.random.default_rng(0)
     for weight in model.trainable_weights:
         weight.assign(random.normal(0, 0.4, weight.shape))

@@ -94,35 +94,105 @@ def cross(layer, first):
 def final_mlp(model, flat):
     gates = 2 / (1 + np.exp(-model.gates.numpy()))
     left, right = relu_network(model.left, flat * gates[:, 0]), relu_network(model.right, flat * gates[:, 1])
+    mix = np.ones((left.shape[1], 1)) if model.mix is None else model.mix.numpy()
     total = left @ model.left_output.kernel.numpy() + right @ model.right_output.kernel.numpy()
     for row, head in np.ndindex(len(flat), model.heads):
         a, b = (np.split(side[row], model.heads)[head] for side in (left, right))
-        total[row] += a @ model.bilinear.numpy()[head] @ b
+        total[row] += (a @ model.bilinear.numpy()[head] * b) @ np.split(mix, model.heads)[head]
+    return total
+
+
+def attention(layer, query, history):
+    on_history, on_product, on_query, output = (kernel.numpy() for kernel in layer.kernels)
+    pooled = np.zeros(np.shape(query))
+    for row, place in np.ndindex(history.shape[:2]):
+        q, h = query[row], history[row, place]
+        hidden = h @ on_history + (q * h) @ on_product + q @ on_query + layer.biases.numpy()[place]
+        pooled[row] += (np.maximum(hidden, 0) @ output + layer.positions.numpy()[place]) * h
+    return pooled
+
+
+def with_pooled_histories(model, factors):
+    """The pooled vector in each history's first slot, and zeros in the others."""
+    layout, pooled = model.layout, factors.copy()
+    own = {
+        field.name: np.flatnonzero(batch_fields(layout, {"ids": factors[..., 0]})[0] == f)
+        for f, field in enumerate(layout.fields)
+    }
+    for layer, name in zip(
+        model.attentions, dict.fromkeys(f.history for f in layout.fields if f.history), strict=True
+    ):
+        fields = [field for field in layout.fields if field.history == name]
+        query = np.hstack([factors[:, own.get(field.shares, [])].sum(axis=1) for field in fields])
+        history = np.concatenate([factors[:, own[field.name]] for field in fields], axis=2)
+        for field, part in zip(fields, np.hsplit(attention(layer, query, history), len(fields)), strict=True):
+            pooled[:, own[field.name]], pooled[:, own[field.name][0]] = 0, part
+    return pooled
+
+
+def mmoe(model, flat):
+    total, logits = (
+        np.zeros((len(flat), model.num_outputs)),
+        flat @ model.gates.kernel.numpy() + model.gates.bias.numpy(),
+    )
+    for row, output in np.ndindex(total.shape):
+        powers = np.exp(np.split(logits[row], model.num_outputs)[output])
+        opinions = [relu_network(layers, flat[row]) for layers in model.expert_layers]
+        mixture = sum(power / powers.sum() * opinion for power, opinion in zip(powers, opinions, strict=True))
+        total[row, output] = (
+            relu_network(model.towers[output], mixture) @ model.heads[output].kernel.numpy()[:, 0]
+        )
     return total
 
 
 def score(model, batch, table=None):
     """The raw score of a built-in model, from its weights or with another factor `table`."""
     layout, kind, fields = model.layout, type(model).__name__, batch_fields(model.layout, batch)
-    total = 0.0
+    total, attends = 0.0, bool(getattr(model, "attentions", ()))
+    mix = None if getattr(model, "mix", None) is None else model.mix.numpy()
     if model.linear_embedding is not None:
         weights = embed(layout, model.linear_embedding.table.numpy(), batch)
+        if attends:
+            weights[:, [bool(layout.fields[f].history) for f in fields[0]]] = 0
         total = model.bias.numpy() + weights.sum(axis=1)
     if kind == "Linear":
         return total
     factors = embed(layout, model.embedding.table.numpy() if table is None else table, batch)
+    if attends:
+        factors = with_pooled_histories(model, factors)
+
+    def fm_score(block, order=2):
+        return fm_pairs(block, order) if mix is None else fm_terms(block, order) @ mix
+
     if kind == "FM":
         blocks = np.split(factors, model.order - 1, axis=2)
-        return total + sum(fm_pairs(block, order) for order, block in enumerate(blocks, start=2))
+        return total + sum(fm_score(block, order) for order, block in enumerate(blocks, start=2))
     if kind == "FFM":
-        pairs = ffm_pairs(factors.reshape(*factors.shape[:2], layout.num_fields, -1), fields)
+        by_field = factors.reshape(*factors.shape[:2], layout.num_fields, -1)
+        terms = np.hstack([ffm_pairs(one, fields) for one in np.split(by_field, model.embedding_dim, axis=3)])
+        pairs = terms.sum(axis=1, keepdims=True) if mix is None else terms @ mix
         norm = np.square(embed(layout, np.ones((layout.num_rows, 1)), batch)).sum(axis=1)
         return total + pairs / (np.where(norm > 0, norm, 1) if model.normalize else 1)
     if kind == "FwFM":
-        return total + fwfm_pairs(factors, model.interaction.kernel.numpy(), fields)
+        return total + np.hstack(
+            [
+                fwfm_pairs(factors, r, fields)
+                for r in np.atleast_3d(model.interaction.kernel).transpose(2, 0, 1)
+            ]
+        )
     flat = pool(factors, fields, layout.num_fields).reshape(len(factors), -1)
     if kind == "FinalMLP":
         return total + final_mlp(model, flat)
+    if kind == "MMoE":
+        return total + mmoe(model, flat)
+    if kind == "DIN":
+        by_name = dict(zip(layout.names, np.hsplit(flat, layout.num_fields), strict=True))
+        products = [by_name[f.name] * by_name[f.shares] for f in layout.fields if f.history and f.shares]
+        return (
+            total
+            + relu_network(model.hidden_layers, np.hstack([*products, flat]))
+            @ model.output_layer.kernel.numpy()
+        )
     if kind == "DCN":
         crossed = cross(model.cross, flat)
         deep = (
@@ -133,6 +203,10 @@ def score(model, batch, table=None):
     hidden = relu_network(model.hidden_layers, flat)
     kernel = model.output_layer.kernel.numpy()
     if model.head == "sum":
-        return total + fm_pairs(factors) + hidden @ kernel
-    joined = np.hstack([pool(weights[..., 0], fields, layout.num_fields), fm_terms(factors), hidden])
-    return joined @ kernel + model.bias.numpy()
+        return total + fm_score(factors) + hidden @ kernel
+    by_field = np.moveaxis(pool(weights, fields, layout.num_fields), 2, 0)
+    scores = [
+        np.hstack([own, fm_terms(factors), hidden]) @ column
+        for own, column in zip(by_field, kernel.T, strict=True)
+    ]
+    return np.transpose(scores) + model.bias.numpy()

@@ -14,7 +14,7 @@ def skip_signatures_and_report(monkeypatch):
     monkeypatch.setattr(flow, "write_report", lambda run: None)
 
 
-def write_only_weights(model, encoder, weights, folder):
+def write_only_weights(model, encoder, weights, folder, catalogue):
     """Tracing the signatures is most of a small run's time."""
     module = tf.Module()
     module.weights = weights

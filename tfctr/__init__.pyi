@@ -4,6 +4,7 @@ from .features.base import Encoded, Feature
 from .features.categorical import Categorical
 from .features.multi_valued import MultiValued
 from .features.numeric import Numeric
+from .features.sequence import Sequence
 from .features.sparse_row import SparseRow
 from .features.timestamp import Timestamp
 from .features.vector import Vector
@@ -13,9 +14,10 @@ from .layers import (
     FieldAwareInteraction,
     FieldWeightedInteraction,
     FMInteraction,
+    TargetAttention,
 )
 from .layout import FeatureLayout, Field
-from .models import DCN, FFM, FM, CTRModel, DeepFM, FinalMLP, FwFM, Linear, ModelKind, Poly2
+from .models import DCN, DIN, FFM, FM, CTRModel, DeepFM, FinalMLP, FwFM, Linear, MMoE, ModelKind, Poly2
 from .pipeline.runner import train
 from .preprocessing.encoder import FeatureEncoder
 from .saved_model.exporter import export
@@ -27,6 +29,7 @@ from .tasks.base import Task
 
 __all__ = [
     "DCN",
+    "DIN",
     "FFM",
     "FM",
     "CTRModel",
@@ -47,13 +50,16 @@ __all__ = [
     "GateError",
     "InputError",
     "Linear",
+    "MMoE",
     "ModelKind",
     "MultiValued",
     "Numeric",
     "Poly2",
     "Schema",
+    "Sequence",
     "Settings",
     "SparseRow",
+    "TargetAttention",
     "Task",
     "Timestamp",
     "TrainingError",

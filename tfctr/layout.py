@@ -24,6 +24,7 @@ class Field:
     `shares` names another field whose table rows this one uses. The first `reserved` ids (missing,
     unseen) may never occur in training, so their rows start at zero and not at random. An encoder
     sets `fingerprint` to a hash of what the ids stand for, by which `export` notices another encoder.
+    `history` marks an ordered list, whose last slot is the latest. Parallel lists give it the same name.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Field:
     shares: str | None = None
     reserved: int = 0
     fingerprint: str | None = dataclasses.field(default=None, compare=False, repr=False)
+    history: str | None = None
 
 
 class FeatureLayout:
@@ -73,6 +75,9 @@ class FeatureLayout:
                     f'Field "{field.name}" shares "{field.shares}", which must be a field of the same '
                     "size with rows of its own."
                 )
+        for name, fields in self.histories.items():
+            if len({field.slots for field in fields}) > 1 or not fields[0].slots:
+                raise InputError(f'The fields of the history "{name}" need the same number of slots, from 1.')
 
     @classmethod
     def of(cls, layout: FeatureLayout | Iterable[Field | int] | Mapping[str, Any]) -> FeatureLayout:
@@ -101,6 +106,18 @@ class FeatureLayout:
         """The table rows of a field."""
         i = self.index(name)
         return slice(int(self.offsets[i]), int(self.offsets[i] + self.sizes[i]))
+
+    def slots(self, name: str) -> slice:
+        """A field's columns of the batch."""
+        i = self.index(name)
+        start = sum(field.slots for field in self.fields[:i])
+        return slice(start, start + self.fields[i].slots)
+
+    @property
+    def histories(self) -> dict[str, list[Field]]:
+        """The ordered lists, each with those that are parallel to it."""
+        names = dict.fromkeys(field.history for field in self.fields if field.history)
+        return {name: [field for field in self.fields if field.history == name] for name in names}
 
     def inputs(self) -> dict[str, Any]:
         """The `keras.Input`s of a batch, for a Functional model."""

@@ -73,6 +73,13 @@ def column_names(names: Any) -> tuple[str, ...]:
     return tuple(map(column_name, [names] if isinstance(names, str | Integral) else names))
 
 
+def one_or_more_names(names: Any) -> str | tuple[str, ...]:
+    """One name as text, and several as a tuple."""
+    if not (found := column_names(names)):
+        raise TypeError(names)
+    return found if found[1:] else found[0]
+
+
 def value_text(value: Any) -> str:
     """One of a column's values as text."""
     if not isinstance(value, str | Real):

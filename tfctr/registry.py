@@ -37,12 +37,14 @@ class Registry:
         return self._classes[name]
 
 
-TASKS = Registry("tfctr.tasks", ["binary", "regression", "ranking"])
+TASKS = Registry("tfctr.tasks", ["binary", "regression", "ranking", "multiclass"])
 DEFAULT_TASK = "binary"
+NUMBER_TASK = "regression"  # of one of several labels that is not 0 or 1
 
 # Inference offers a column to the kinds from last to first.
 FEATURES = Registry(
-    "tfctr.features", ["categorical", "sparse_row", "numeric", "multi_valued", "vector", "timestamp"]
+    "tfctr.features",
+    ["categorical", "sparse_row", "numeric", "multi_valued", "sequence", "vector", "timestamp"],
 )
 KINDS_WITH_OPTIONS = ("categorical", "numeric", "multi_valued")  # as in --categorical COLUMN
 MAX_LIST_LENGTH = 4096
@@ -58,9 +60,13 @@ MODEL_OPTIONS = {
     "fwfm": ("embedding_dim", "init_scale"),
     "dcn": (*_NETWORK, "cross_layers", "cross_rank", "stacked"),
     "finalmlp": _NETWORK,
+    "din": _NETWORK,
+    "mmoe": (*_NETWORK, "experts"),
     "linear": _FUSED,
     "poly2": ("num_buckets",),
 }
 MODELS = Registry("tfctr.models", MODEL_OPTIONS)
 DEFAULT_MODELS = ("ffm", "deepfm")  # A search tries them in this order. Without one, the last is trained.
+FURTHER_MODELS = ("din", "mmoe", "dcn", "finalmlp")  # It then tries those of these that suit the log.
+PRODUCT_MODEL = "fm"  # With --item, its score is one product of the user's vector and the item's.
 FIRST_ORDER_MODEL = "linear"  # on which a search finds --linear-l2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,8 +13,10 @@ from typing import Any, cast
 from tfctr.errors import InputError, check_format_version
 from tfctr.features.base import Feature
 from tfctr.features.tokens import Tokens
+from tfctr.names import column_names, one_or_more_names
 from tfctr.registry import DEFAULT_TASK, FEATURES, TASKS
 from tfctr.tasks.base import Task
+from tfctr.tasks.joint import Joint
 from tfctr.toml_files import read_toml, write_toml
 from tfctr.typed_fields import Name, Value, check_types, of_type
 
@@ -32,9 +35,13 @@ class Schema:
     `optional` names features that a file may lack, such as a column that was added later. `positive` is the
     label's value for a click, where that is not 1. `encoding` is that of text files, where it is not UTF-8.
     With `trials`, the label counts successes out of that column.
+
+    `label` may be several columns. `task` is then one for all, or one each, as in "binary,regression", and
+    `nested` maps a label to the one that it occurs only with. `classes` are those of a multiclass label.
+    `train` finds these two where they are left out.
     """
 
-    label: Name | None = None
+    label: Name | tuple[Name, ...] | None = None
     features: Sequence[Feature]
     task: str = DEFAULT_TASK
     weight: Name | None = None
@@ -46,6 +53,8 @@ class Schema:
     optional: Sequence[Name] = ()
     positive: Value | None = None
     encoding: str | None = None
+    nested: Mapping[Name, str] | None = None
+    classes: Sequence[Name] = ()
 
     def __post_init__(self) -> None:
         expected = 'a list of features such as Categorical("site")'
@@ -53,18 +62,20 @@ class Schema:
             self,
             "The schema",
             features=(expected, lambda given: tuple(of_type(Feature, x) for x in of_type(Iterable, given))),
+            label=("a column's name, or a list of them", one_or_more_names),
         )
         names = [feature.name for feature in self.features]
-        if self.task not in TASKS:
-            raise InputError(f'The task is one of {", ".join(TASKS)}, not "{self.task}".{_OWN}')
+        self._check_labels()
         if not self.served_features:
             raise InputError("The schema has no features to predict from.")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f'The schema lists the feature "{repeated[0]}" twice.')
         if blank := [role for role in ROLES if getattr(self, role) == ""]:
             raise InputError(f"The schema's {blank[0]} is empty. Name a column, or leave it out.")
-        if self.label in names:
-            raise InputError(f'"{self.label}" is the label, so it cannot be a feature too.')
+        if both := [name for name in self.labels if name in names]:
+            raise InputError(f'"{both[0]}" is the label, so it cannot be a feature too.')
+        for feature in self.features:
+            feature.check_among(dict(zip(names, self.features, strict=True)))
         self._check_reading()
         for name, value in self.training_only.items():
             self[name].fixed_value(value)
@@ -73,6 +84,26 @@ class Schema:
                 raise InputError(
                     f'"{feature.name}" shares "{feature.shares}", which has no vocabulary of its own.'
                 )
+
+    def _check_labels(self) -> None:
+        labels, tasks = self.labels, self.task.split(",")
+        if unknown := [task for task in tasks if task not in TASKS]:
+            raise InputError(f'The task is one of {", ".join(TASKS)}, not "{unknown[0]}".{_OWN}')
+        if len(tasks) not in (1, len(labels)):
+            raise InputError(f"--task {self.task} names {len(tasks)} tasks, for {len(labels)} label(s).")
+        if len(set(labels)) < len(labels) or len({name.lower() for name in self.classes}) < len(self.classes):
+            raise InputError("The schema lists a label or a class twice.")
+        if labels[1:] and (whole := [t for t in tasks if TASKS[t].by_group or TASKS[t].has_named_classes]):
+            raise InputError(
+                f"Each of several labels is binary or a regression. --task {whole[0]} takes one label."
+            )
+        nested = self.nested or {}
+        for child, parent in nested.items():
+            chain = [child]
+            while chain[-1] in nested and len(chain) <= len(labels):
+                chain.append(nested[chain[-1]])
+            if not set(chain) <= set(labels) or chain[-1] in nested or not self._tasks[parent].has_classes:
+                raise InputError(f'nested: "{child}" must be a label, and "{parent}" another, binary one.')
 
     def _check_reading(self) -> None:
         if self.positive == "":
@@ -99,7 +130,28 @@ class Schema:
 
     @property
     def objective(self) -> Task:
-        return TASKS[self.task]()
+        if self.labels[1:]:
+            return Joint(self._tasks, self.nested or {})
+        return TASKS[self.task].for_classes(self.classes)
+
+    @property
+    def _tasks(self) -> dict[str, Task]:
+        return {name: TASKS[task]() for name, task in zip(self.labels, itertools.cycle(self.task.split(",")))}
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return () if self.label is None else column_names(self.label)
+
+    @property
+    def predicted(self) -> str:
+        """In words that differ where two models' outputs do."""
+        classes = f" of {', '.join(self.classes)}" * bool(self.classes)
+        return f'"{",".join(self.labels)}" ({self.objective.name}{classes})'
+
+    @property
+    def roles(self) -> list[tuple[str, str]]:
+        """Each column that steers training, after its role."""
+        return [(role, name) for role in ROLES for name in column_names(getattr(self, role) or ())]
 
     @property
     def with_vocabulary(self) -> list[Tokens]:
@@ -160,7 +212,11 @@ def _changed_options(described: Feature | Schema) -> dict[str, Any]:
     options = {
         field.name: (getattr(described, field.name), field.default) for field in dataclasses.fields(described)
     }
-    return {name: value for name, (value, default) in options.items() if value not in (default, {})}
+    return {
+        name: value
+        for name, (value, default) in options.items()
+        if value != default and (value != {} or default is None)
+    }
 
 
 def _build(kind: type[Any], options: Mapping[str, Any], what: str) -> Any:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfctr.errors import InputError, check_format_version
 from tfctr.model_names import ModelFunction, is_function, options_of_model, require_named_again
-from tfctr.names import column_name, column_names, value_text
+from tfctr.names import column_name, column_names, one_or_more_names, value_text
 from tfctr.registry import DEFAULT_MODELS, MODEL_OPTIONS, MODELS, NUMERIC_ENCODINGS, TASKS, Registry
 from tfctr.terminal import logger
 from tfctr.toml_files import read_toml, write_toml
@@ -26,7 +26,15 @@ FORMAT_VERSION = 1
 # The options that only some models take, each with the value that asks nothing of the others.
 NETWORK_OPTIONS: dict[str, Any] = {
     **dict.fromkeys(
-        ["embedding_dim", "hidden_units", "init_scale", "num_buckets", "cross_layers", "cross_rank"]
+        [
+            "embedding_dim",
+            "hidden_units",
+            "init_scale",
+            "num_buckets",
+            "cross_layers",
+            "cross_rank",
+            "experts",
+        ]
     ),
     **{"order": 2, "head": "sum", "dropout": 0, "normalize": False, "stacked": False, "precision": "float32"},
 }
@@ -97,6 +105,13 @@ def _assignments(value: Any) -> dict[str, str]:
     return {column_name(name): str(fixed) for name, fixed in pairs}
 
 
+def _histories(value: Any) -> dict[str, str]:
+    """Inference finds a target that is left out."""
+    return _assignments(
+        value if isinstance(value, Mapping) else [x + "=" * ("=" not in x) for x in _items(value)]
+    )
+
+
 FLAG = Kind("", "true or false", lambda v: _checked(v, isinstance(v, bool)))
 DURATION = Kind("TIME", "a length of time such as 90s, 36h or 7d", _seconds)
 _COLUMN = Kind("COL", "a column's name", column_name)
@@ -112,6 +127,7 @@ _OPTIMIZER = Kind(
 _CALLBACKS = Kind(
     "", "a list of Keras callbacks", lambda v: tuple(_checked(c, hasattr(c, "on_epoch_end")) for c in v)
 )
+_TASK = _choice(TASKS)
 COUNT = _whole(1)
 _UNITS = Kind("N,N,…", "layer widths such as 400,400,400", lambda v: tuple(map(COUNT.parse, _items(v))))
 _PENALTY = _number("a number from 0", lambda x: x >= 0)
@@ -128,11 +144,21 @@ def _option(section: str, kind: Kind, help_text: str, default: Any = None) -> An
 class Settings:
     """The options of `tfctr train`. One left at None is chosen from the data."""
 
-    label: str | None = _option("Data", _COLUMN, "The column to predict.")
+    label: str | Sequence[str] | None = _option(
+        "Data",
+        Kind("COLS", "a column's name, or several", one_or_more_names),
+        "The column to predict, or several.",
+    )
     schema: str | Schema | None = _option(
         "Data", dataclasses.replace(_DATA, metavar="criteo|avazu|FILE"), "Use this schema; infer none."
     )
-    task: str | None = _option("Data", _choice(TASKS), "What the label is. Binary unless the schema says.")
+    task: str | None = _option(
+        "Data",
+        dataclasses.replace(
+            _TASK, parse=lambda v: ",".join(_checked(t := list(map(_TASK.parse, _items(v))), bool(t)))
+        ),
+        "What the label is, or each of several. Binary unless the schema says.",
+    )
     positive: str | None = _option(
         "Data", Kind("VALUE", "text or a number", value_text), "The label's value for a click, if not 1."
     )
@@ -143,6 +169,12 @@ class Settings:
     categorical: Sequence[str] = _option("Data", _COLUMNS, "Columns to treat as ids.", ())
     numeric: Sequence[str] = _option("Data", _COLUMNS, "Columns to treat as numbers.", ())
     multi_valued: Sequence[str] = _option("Data", _COLUMNS, "Columns to treat as lists of ids.", ())
+    sequence: Mapping[str, str] = _option(
+        "Data",
+        Kind("COL=TARGET,…", "pairs such as history=item", _histories),
+        "Lists in order of time, each with the candidate's column.",
+        {},
+    )
     weight: str | None = _option("Data", _COLUMN, "The column of sample weights.")
     trials: str | None = _option("Data", _COLUMN, "The label counts clicks out of this column's impressions.")
     group: str | None = _option("Data", _COLUMN, "Rows that belong together: a request, a query or a user.")
@@ -171,7 +203,7 @@ class Settings:
             "NAME|FILE.py:FUNCTION", f"one of {', '.join(MODELS)}, or a function as FILE.py:FUNCTION", _model
         ),
         f"{', '.join(MODELS)}, or your own function from a layout to a Keras model. "
-        "Default: deepfm, or on a small log ffm if that validates as well.",
+        "Default: deepfm, or on a small log the one that validates best among those that suit it.",
     )
     embedding_dim: int | None = _option("Model", COUNT, "Factors for each id (and field, in FFM).")
     order: int | None = _option("Model", _whole(2), "FM's highest order of interaction. Default: 2.")
@@ -188,6 +220,7 @@ class Settings:
     cross_layers: int | None = _option("Model", COUNT, "DCN's cross layers. Default: 2.")
     cross_rank: int | None = _option("Model", COUNT, "Their rank. Default: full.")
     stacked: bool | None = _option("Model", FLAG, "Put DCN's network on its cross layers, not beside them.")
+    experts: int | None = _option("Model", COUNT, "MMoE's shared networks. Default: 4.")
     numeric_encoding: str | None = _option("Model", _choice(NUMERIC_ENCODINGS), "How numbers are encoded.")
     min_count: int | None = _option("Model", COUNT, "Rarer values share one row.")
     max_vocabulary: int | None = _option("Model", COUNT, "The most values that a column keeps.")

@@ -54,7 +54,8 @@ def measure_name(key: str, sampled: bool = False) -> str:
     >>> [measure_name(key, sampled=True) for key in ("group_auc", "recall@10")]
     ['group AUC', 'sampled recall@10']
     """
-    name = _ACRONYMS.sub(lambda match: match[0].upper(), key.replace("_", " "))
+    label, slash, key = key.rpartition("/")
+    name = label + " " * len(slash) + _ACRONYMS.sub(lambda match: match[0].upper(), key.replace("_", " "))
     return f"sampled {name}" if sampled and "@" in key else name
 
 

@@ -23,7 +23,9 @@ from tfctr.training.building import Builder
 
 
 @pytest.mark.parametrize(
-    "task", [*(TASKS[name]() for name in TASKS), Retrieval()], ids=lambda t: type(t).__name__
+    "task",
+    [*(TASKS[name]() for name in TASKS if not TASKS[name].has_named_classes), Retrieval()],
+    ids=lambda t: type(t).__name__,
 )
 def test_a_task(task):
     random = np.random.default_rng(0)
@@ -50,7 +52,14 @@ def test_a_task(task):
 
 @pytest.fixture(scope="module")
 def encoder():
-    schema = tfctr.Schema(features=[tfctr.Categorical("a"), tfctr.MultiValued("b"), tfctr.Numeric("c")])
+    schema = tfctr.Schema(
+        features=[
+            tfctr.Categorical("a"),
+            tfctr.MultiValued("b"),
+            tfctr.Numeric("c"),
+            tfctr.Sequence("d", shares="a"),
+        ]
+    )
     encoder = tfctr.FeatureEncoder(schema)
     encoder.adapt([generated_rows(schema, 50)])
     return encoder
@@ -96,6 +105,7 @@ EXAMPLES = [
     tfctr.SparseRow("x", field_aware=False),
     *(tfctr.Numeric("x", encoding) for encoding in ("quantile", "log_square", "piecewise", "value")),
     tfctr.MultiValued("x", separator=";", weighted=True),
+    tfctr.Sequence("x"),
     tfctr.Vector("x", 3),
     tfctr.Timestamp("x", parts=["hour", "weekday", "period"]),
     own.Bearing("x", full_turn=400),

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 from tests import oracles
-from tests.batches import LAYOUT, MODELS, labels, random_batch, random_model
-from tfctr import FFM, FM, DeepFM, FeatureLayout, Field, InputError, Poly2
+from tests.batches import HISTORIES, LAYOUT, MODELS, WITH_HISTORIES, labels, random_batch, random_model
+from tfctr import DIN, FFM, FM, DeepFM, FeatureLayout, Field, InputError, Poly2, TargetAttention
 from tfctr.layers.dropout import PooledDropout
 
 
@@ -16,6 +16,32 @@ def test_the_score_equals_the_formula(kind):
     for keys in (["ids"], ["ids", "values"], ["ids", "values", "fields"]):
         batch = random_batch(keys)
         assert_allclose(model.score(batch), oracles.score(model, batch), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in WITH_HISTORIES if kind != "poly2"])
+def test_the_scores_of_several_outputs_with_histories_equal_the_formula(kind):
+    model, batch = random_model(kind, HISTORIES, num_outputs=3), random_batch(layout=HISTORIES)
+    assert_allclose(model.score(batch), oracles.score(model, batch), atol=2e-5)
+
+
+def test_din_equals_its_formula_and_is_saved_whole(tmp_path):
+    model, batch = random_model("din", HISTORIES), random_batch(["ids"], layout=HISTORIES)
+    assert_allclose(model.score(batch), oracles.score(model, batch), atol=1e-5)
+    model.save(tmp_path / "model.keras")
+    assert_array_equal(keras.models.load_model(tmp_path / "model.keras")(batch), model(batch))
+    with pytest.raises(InputError, match="--sequence"):
+        DIN(LAYOUT)
+
+
+def test_attention_stacks_on_embeddings_and_leaves_masked_items_out():
+    item, seen = keras.Input((1,), dtype="int32"), keras.Input((4,), dtype="int32")
+    table, layer = keras.layers.Embedding(9, 3, mask_zero=True), TargetAttention()
+    inputs = [np.array([[1], [2]]), np.array([[0, 0, 5, 1], [3, 4, 5, 6]])]
+    model, vectors = keras.Model([item, seen], layer(table(item), table(seen))), table.embeddings.numpy()
+    vectors = vectors * (np.arange(9) > 0)[:, None]
+    expected = oracles.attention(layer, vectors[inputs[0][:, 0]], vectors[inputs[1]])
+    assert_allclose(model(inputs), expected, atol=1e-6)
+    assert_allclose(keras.Model([item, seen], layer([table(item), table(seen)]))(inputs), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["ffm", "concat"])

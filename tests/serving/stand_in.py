@@ -183,7 +183,12 @@ class _RestHandler(BaseHTTPRequestHandler):
         outputs = stand_in.run(
             signature, {name: _tensor(given[name], info.dtype) for name, info in wanted.items()}
         )
-        return {"outputs" if "inputs" in request else "predictions": outputs["prediction"].tolist()}
+        named = {name: (x.astype(str) if x.dtype == object else x).tolist() for name, x in outputs.items()}
+        return {
+            "outputs" if "inputs" in request else "predictions": named
+            if len(named) > 1
+            else named["prediction"]
+        }
 
 
 def _tensor(value, dtype):

@@ -9,6 +9,7 @@ from tfctr.cli import (
     import_libffm,
     inspect,
     predict,
+    recommend,
     request,
     train,
     tune,
@@ -22,6 +23,7 @@ def build_app() -> typer.Typer:
     for command in (
         train.train,
         predict.predict,
+        recommend.recommend,
         evaluate.evaluate,
         inspect.inspect,
         explain.explain,

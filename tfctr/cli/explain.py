@@ -26,6 +26,12 @@ def explain(
     sample: Annotated[
         int, typer.Option(metavar="N", min=2, help="The most rows that importance and pairs are measured on.")
     ] = 20_000,
+    label: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Of several labels or classes, the one to explain. Default: the first."
+        ),
+    ] = None,
     json: Json = False,
     skip_bad_rows: SkipBadRows = False,
     encoding: Encoding = None,
@@ -35,11 +41,14 @@ def explain(
     from tfctr.evaluation.exports import explain_export
 
     found, split = explain_export(
-        model, data, row, sample, output, skip_bad_rows, encoding=encoding, positive=positive
+        model, data, row, sample, output, skip_bad_rows, label, encoding=encoding, positive=positive
     )
     if json:
         print_json({**dataclasses.asdict(found), "row": split})
     else:
+        if "label" in split:
+            given = f' The parts are of its score given "{split["given"]}".' if split["given"] else ""
+            print(f'For "{split["label"]}" (--label chooses another).{given}')
         _print_summary(found, top)
         _print_row(split, top)
 

@@ -89,7 +89,9 @@ def _scores(scores: dict[str, Any]) -> str:
     rows = next((name for name in ("test", "validation", "held out") if name in scores), None)
     if rows is None:
         return ""
-    found = {key: scores[rows][key] for key in _MAIN_MEASURES if scores[rows].get(key) is not None}
+    found = {
+        k: x for k, x in scores[rows].items() if k.rpartition("/")[2] in _MAIN_MEASURES and x is not None
+    }
     measures = (f"{measure_name(key, SAMPLED in scores[rows])} {value:.4f}" for key, value in found.items())
     return f"{', '.join(measures)} ({scores[rows]['rows']:,} {rows} rows)"
 

@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from tfctr.data.outputs import Convert
 from tfctr.data.table import RawRows
-from tfctr.data.trials import CountedRows
 from tfctr.errors import InputError
 from tfctr.names import listed, shorten
 from tfctr.terminal import logger
 from tfctr.values.columns import plain
 from tfctr.values.faults import BadValues
+
+# The column to blame for a bad row, and a function that checks a batch and may return another.
+Step = tuple[str, Callable[[pa.RecordBatch], pa.RecordBatch | None]]
 
 
 @dataclass
@@ -56,11 +58,11 @@ def convert_rows(
     raw: RawRows,
     converters: Sequence[tuple[str, str, Convert]],
     tally: Tally,
-    counted: CountedRows | None = None,
+    steps: Sequence[Step] = (),
 ) -> pa.RecordBatch | None:
     """The good rows, or None if there is none. Each converter is (output name, raw column, function).
 
-    `counted` is given if the label is a count.
+    The `steps` then look at all columns together.
     """
     tally.empty += raw.empty
     if raw.malformed:
@@ -72,10 +74,10 @@ def convert_rows(
         try:
             for name, column, convert in converters:
                 converted[name] = convert(columns[column])
-            if not counted:
-                return pa.record_batch(converted)
-            column = counted.label_column
-            return counted(pa.record_batch(converted))
+            batch = pa.record_batch(converted)
+            for column, step in steps:  # noqa: B007  The message below names the column.
+                batch = batch if (changed := step(batch)) is None else changed
+            return batch
         except BadValues as bad:
             row = int(rows[bad.rows.argmax()])
             tally.bad(int(bad.rows.sum()), functools.partial(_explain, bad, raw, row, column), bad.skippable)

@@ -14,9 +14,19 @@ from typing import Any
 import pyarrow as pa
 
 from tfctr.data.ahead import read_ahead, run_ahead
-from tfctr.data.bad_rows import Tally, convert_rows
+from tfctr.data.bad_rows import Step, Tally, convert_rows
 from tfctr.data.formats.libsvm import LibsvmTable
-from tfctr.data.outputs import GROUP, LABEL, TIME, TRIALS, WEIGHT, Output, outputs_of
+from tfctr.data.outputs import (
+    GROUP,
+    LABEL,
+    TIME,
+    TRIALS,
+    WEIGHT,
+    Output,
+    one_of_the_labels,
+    outputs_of,
+    with_labels_joined,
+)
 from tfctr.data.sources import Opened, name_of, open_tables
 from tfctr.data.table import Parse, RawRows, Table
 from tfctr.data.trials import CountedRows
@@ -96,6 +106,8 @@ class Rows(Opened):
         self._outputs = [
             o for o in outputs if o.required or all(o.column in found for _, found in self._tables)
         ]
+        if sum(o.name.startswith(LABEL) for o in self._outputs) < len(schema.labels):  # All of them, or none.
+            self._outputs = [o for o in self._outputs if not o.name.startswith(LABEL)]
         for table, found in self._tables:
             self._check_columns(table, found)
             # With no label to lack, an empty line is a row, so that predictions stay beside their rows.
@@ -104,7 +116,8 @@ class Rows(Opened):
     @property
     def columns(self) -> list[str]:
         """The names of a batch's columns."""
-        names = [output.name for output in self._outputs if output.name != TRIALS]
+        passing = {TRIALS, *map(one_of_the_labels, range(1, len(self.schema.labels)))}
+        names = [output.name for output in self._outputs if output.name not in passing]
         return (
             [*(name for name in names if name != LABEL), LABEL, WEIGHT]
             if self.schema.trials and LABEL in names
@@ -163,9 +176,9 @@ class Rows(Opened):
     def _explain_absent(self, table: Table, name: str, found: dict[str, str]) -> str:
         if cause := table.why_absent(name):
             return cause
-        with_label = [other for other, its in self._tables if self.schema.label in its]
-        if table.has_header and with_label and LABEL in self.columns and self.schema.label not in found:
-            return not_one_log(table.name, str(self.schema.label), with_label[0].name)
+        for label in self.schema.labels if table.has_header and LABEL in self.columns else ():
+            if label not in found and (others := [other for other, its in self._tables if label in its]):
+                return not_one_log(table.name, label, others[0].name)
         if table.has_header:
             features = [f.name for f in self.schema.features if f.name in self.columns]
             lacking = sum(feature not in found for feature in features)
@@ -194,13 +207,12 @@ class Rows(Opened):
         clicks = not self.schema.positive or LABEL not in self.columns
         for table, found, raw in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
             if table is not current:
-                current, label, trials = table, found.get(self.schema.label or ""), self.schema.trials
-                counted = CountedRows(label, trials) if label and trials and LABEL in self.columns else None
+                current, steps = table, list(self._steps(found))
                 converters = [
                     (o.name, found.get(o.column, o.column), o.converter(table)) for o in self._outputs
                 ]
             tally.unlisted |= dict.fromkeys(name for name in raw.unlisted if name not in found)
-            if batch := convert_rows(raw, converters, tally, counted):
+            if batch := convert_rows(raw, converters, tally, steps):
                 tally.rows += len(batch)
                 weighs = weighs or bool(batch[WEIGHT].to_numpy().any())
                 clicks = clicks or bool(batch[LABEL].to_numpy().any())
@@ -223,6 +235,14 @@ class Rows(Opened):
             raise InputError(
                 f'{self.name}, column "{self.schema.weight}": every weight is 0, so no row counts.'
             )
+
+    def _steps(self, found: dict[str, str]) -> Iterator[Step]:
+        schema = self.schema
+        yield from ((found[f.name], f.check_rows) for f in schema.features if f.name in found)
+        if LABEL in self.columns and schema.trials:
+            yield found[schema.labels[0]], CountedRows(schema.trials)
+        if LABEL in self.columns and schema.labels[1:]:
+            yield "", functools.partial(with_labels_joined, count=len(schema.labels))
 
     def _report_absent(self) -> None:
         for name in filter(self.columns.__contains__, self.schema.optional):

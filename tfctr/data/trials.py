@@ -13,8 +13,8 @@ _FEWEST_TO_TOTAL = 10  # rows. Fewer could add up to the next by chance.
 class CountedRows:
     """Turns each row of a file into one of label 1 that weighs the successes, and one of label 0."""
 
-    def __init__(self, label_column: str, trials_column: str) -> None:
-        self.label_column, self._trials_column = label_column, trials_column
+    def __init__(self, trials_column: str) -> None:
+        self._trials_column = trials_column
         self._rows, self._sums = 0, np.zeros(2)
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:

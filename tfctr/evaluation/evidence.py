@@ -11,6 +11,7 @@ import numpy as np
 from tfctr.chunks import Chunk
 from tfctr.saved_model.published import Published
 from tfctr.tasks.base import Task
+from tfctr.tasks.label import Label
 
 _SIGNIFICANT = 3  # standard errors
 _RATE_BROKEN, _RATE_NOTABLE = 1.5, 1.2  # times more or fewer clicks than predicted
@@ -38,10 +39,13 @@ class Signal(NamedTuple):
     def of(cls, task: Task, scored: Chunk, counts: bool = False) -> Signal:
         weights, squares = _weights(scored, counts)
         scores = task.as_scores(scored["predictions"])
-        x, y = (column - np.average(column, weights=weights) for column in (scores, scored["labels"]))
-        if not (spread := math.sqrt((weights @ x**2) * (weights @ y**2))) > 1e-12:
+        if not weights.any():
             return cls(0.0, 1.0)
-        return cls(float(weights @ (x * y) / spread), math.sqrt(squares @ (x * y) ** 2) / spread)
+        x, y = (_centred(column, weights) for column in (scores, task.as_means(scored["labels"])))
+        if not (spread := math.sqrt(np.sum(weights @ x**2) * np.sum(weights @ y**2))) > 1e-12:
+            return cls(0.0, 1.0)
+        products = (x * y).sum(axis=1)
+        return cls(float(weights @ products / spread), math.sqrt(squares @ products**2) / spread)
 
     @property
     def is_real(self) -> bool:
@@ -52,10 +56,15 @@ class Signal(NamedTuple):
         return self.value < (_SIGNIFICANT + 1) * math.hypot(self.error, found.error)
 
 
-def usual_signal(model: Published) -> Signal | None:
-    """How well a model's scores usually follow the labels."""
-    if "signal" in model.training:
-        return model.training["signal"] and Signal(*model.training["signal"])
+def _centred(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`[rows, classes or 1]`."""
+    return (columns - np.average(columns, axis=0, weights=weights)).reshape(len(weights), -1)
+
+
+def usual_signal(model: Published, label: Label) -> Signal | None:
+    """How well a model's scores usually follow the label."""
+    if "signal" in (record := label.record(model.training)):
+        return record["signal"] and Signal(*record["signal"])
     # The first release recorded the share of a constant's loss that the model saves.
     if not (skill := model.training.get("skill")) or (task := model.schema.objective).by_group:
         return None
@@ -89,7 +98,8 @@ def _is_as_predicted(task: Task, scored: Chunk, found: Signal) -> bool:
         task.at_true_rate(scored)["predictions"].astype(np.float64),
     )
     spread, labels_spread = (
-        np.sqrt(np.cov(x, aweights=weights, ddof=0)) for x in (predictions, scored["labels"])
+        np.sqrt(np.sum(weights @ _centred(x, weights) ** 2))
+        for x in (predictions, task.as_means(scored["labels"]))
     )
     expected = Signal.of(task, {**scored, "labels": predictions}).value * spread / (labels_spread or 1)
     return bool(found.value > min(_KEPT_OF_PREDICTED * expected, expected - _SIGNIFICANT * found.error))
@@ -98,10 +108,18 @@ def _is_as_predicted(task: Task, scored: Chunk, found: Signal) -> bool:
 def moved_level(task: Task, scored: Chunk, statistics: Mapping[str, Any], counts: bool) -> Finding | None:
     """Whether the mean label differs from the mean prediction by more than ordinary movement."""
     weights, squares = _weights(scored, counts)
+    what = "The label's rate"
+    if task.has_named_classes:  # The class that has moved most.
+        labels, chances = task.as_means(scored["labels"]), scored["predictions"]
+        moved = int(np.abs(weights @ (labels - chances)).argmax())
+        scored, what = (
+            {"labels": labels[:, moved], "predictions": chances[:, moved]},
+            f'The share of "{task.columns[moved]}"',
+        )
     actual, predicted = (float(np.average(scored[key], weights=weights)) for key in ("labels", "predictions"))
-    if task.has_classes:
+    if task.has_classes or task.has_named_classes:
         variance = squares @ (scored["predictions"] * (1 - scored["predictions"]))
-        text = f"The label's rate is {actual:.3%}, where the published model predicts {predicted:.3%}."
+        text = f"{what} is {actual:.3%}, where the published model predicts {predicted:.3%}."
         rarer = (actual, predicted) if predicted < 0.5 else (1 - actual, 1 - predicted)
         return _moved_ratio(text, *rarer, math.sqrt(variance) / weights.sum())
     if not task.predicts_mean or not (deviation := statistics.get("label_deviation")):

@@ -45,10 +45,12 @@ def explain_export(
     sample: int,
     output: PathLike | None,
     skip_bad_rows: bool,
+    label: str | None = None,
     **reading: str | None,
 ) -> tuple[Summary, dict[str, Any]]:
     """The log's summary, and one row's prediction and parts. Every row's parts go to `output`."""
     schema = read_schema(model).read_with(**reading)
+    column = schema.objective.output_named(label)
     read = functools.partial(data.read, source, schema, skip_bad_rows=skip_bad_rows, serving=True)
     labelled = read()
     rows = read(labels=False) if schema.trials else labelled  # With its labels, a counted row is two.
@@ -70,14 +72,16 @@ def explain_export(
         load_task(assets_path(model), encoder).for_training, random=np.random.default_rng(0)
     )
     batches = keeper if rows is labelled else labelled
-    found = summary.summarize(network, encoder, batches, sample, predictor.score, add_negatives)
+    found = summary.summarize(network, encoder, batches, sample, predictor.score, add_negatives, label)
     if batches is not keeper:
         collections.deque(keeper, maxlen=0)
     if output:
-        write_table(summary.split_rows(network, encoder, rows), output)
+        write_table(summary.split_rows(network, encoder, rows, column), output)
     batch = encoder.encode(keeper.row, count_cuts=False)
-    split: dict[str, Any] = {"number": row, "prediction": float(predictor.score(batch)[0])}
+    split: dict[str, Any] = {"number": row, "prediction": float(predictor.score(batch).ravel()[column])}
+    if names := schema.objective.columns:
+        split |= {"label": names[column], "given": (schema.nested or {}).get(names[column])}
     if parts.can_split(network):
-        own = parts.contributions(network, batch)
+        own = parts.contributions(network, batch, column)
         split |= {"score": float(own.score[0]), "parts": own.to_arrow().drop_columns("row").to_pylist()}
     return found, split

@@ -26,8 +26,8 @@ def changed_inputs(new: Schema, old: Schema) -> str | None:
     changes += [f'"{name}" has another type' for name in now if before.get(name, now[name]) != now[name]]
     if changes:
         return f"It changes the request's inputs: {', '.join(changes)}."
-    if (new.task, new.label) != (old.task, old.label):
-        return f'It predicts "{new.label}" ({new.task}); the published one, "{old.label}" ({old.task}).'
+    if new.predicted != old.predicted:
+        return f"It predicts {new.predicted}; the published one, {old.predicted}."
     return None
 
 
@@ -58,7 +58,7 @@ def pooled(parts: Sequence[Chunk]) -> Chunk:
         {
             "labels": part["labels"],
             "predictions": part["predictions"],
-            "weights": part.get("weights", np.ones_like(part["labels"])),
+            "weights": part.get("weights", np.ones(len(part["labels"]), np.float32)),
         }
         for part in parts
     )
@@ -86,8 +86,10 @@ class Skill(NamedTuple):
 
     @classmethod
     def of(cls, task: Task, scored: Chunk) -> Skill:
-        mean = np.average(scored["labels"], weights=scored.get("weights"))
-        baseline = estimated_loss(task, {**scored, "predictions": np.full(len(scored["labels"]), mean)})
+        if not np.sum(scored.get("weights", len(scored["labels"]))):
+            return cls(0.0, -1.0, 1.0)
+        mean = np.average(task.as_means(scored["labels"]), axis=0, weights=scored.get("weights"))
+        baseline = estimated_loss(task, {**scored, "predictions": np.full(scored["predictions"].shape, mean)})
         saved, interval = baseline.minus(estimated_loss(task, task.at_true_rate(scored)), _Z)
         if not (baseline.value > 0 and interval):
             return cls(0.0, -1.0, 1.0)

@@ -9,6 +9,7 @@ from tfctr.chunks import Chunk, take, thinned
 from tfctr.data import GROUP, LABEL
 from tfctr.features.strings import fingerprint_column
 from tfctr.tasks.base import Task
+from tfctr.tasks.label import label_array
 from tfctr.values.columns import decoded
 
 SCORED_ROWS = 50_000  # the most that a report looks at
@@ -46,4 +47,4 @@ class RawSample:
 
 def positive_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     """In a log with no labels, that is every row."""
-    return batch.filter(batch[LABEL].to_numpy() > 0) if LABEL in batch.schema.names else batch
+    return batch.filter(label_array(batch[LABEL]) > 0) if LABEL in batch.schema.names else batch

@@ -21,6 +21,7 @@ def permutation_importance(
     weights: np.ndarray | None = None,
     groups: np.ndarray | None = None,
     seed: int = 0,
+    label: str | None = None,
 ) -> dict[str, float]:
     """The rise in the task's loss when each column is shuffled, largest first.
 
@@ -29,6 +30,7 @@ def permutation_importance(
     Args:
         model: A Keras model on the batch, or a function from a batch to predictions, as `Predictor.score` is.
         groups: For ranking, each row's group.
+        label: Of several labels, the one whose loss counts. By default, all do.
     """
     task, rows, random = encoder.schema.objective, len(batch["ids"]), np.random.default_rng(seed)
     predict = Scorer(model, encoder) if isinstance(model, keras.Model) else model
@@ -37,18 +39,20 @@ def permutation_importance(
         np.zeros(rows) if groups is None else groups, return_index=True, return_inverse=True
     )
     first_of_group, by_group = firsts[numbers], random.permutation(firsts)[numbers]
-    known = {"labels": np.ravel(labels), "groups": numbers} | (
+    judged = task.label_named(label)
+    known = {"labels": np.asarray(labels) if task.columns else np.ravel(labels), "groups": numbers} | (
         {} if weights is None else {"weights": np.ravel(weights)}
     )
 
-    def loss(predictions: np.ndarray) -> float:
-        return task.importance_loss({**known, "predictions": predictions})
+    def loss(rows: Encoded) -> float:
+        predictions = predict({**rows, "ids": np.asarray(encoder.rematched(rows["ids"]))})
+        return judged.task.importance_loss(judged.of({**known, "predictions": predictions}))
 
-    base, rises = loss(predict(batch)), {}
+    base, rises = loss(batch), {}
     for name, shuffle in _shuffles(encoder, batch):
         # A column of the query must stay the same within a group, where its own weight cancels.
         of_query = task.by_group and _same(shuffle(first_of_group), batch)
-        rises[name] = loss(predict(shuffle(by_group if of_query else by_row))) - base
+        rises[name] = loss(shuffle(by_group if of_query else by_row)) - base
     return dict(sorted(rises.items(), key=lambda item: -item[1]))
 
 

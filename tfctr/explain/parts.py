@@ -75,8 +75,8 @@ def check_can_split(model: Any) -> None:
         )
 
 
-def contributions(model: Any, batch: Encoded) -> Contributions:
-    """Split the scores of encoded rows.
+def contributions(model: Any, batch: Encoded, output: int = 0) -> Contributions:
+    """Split the scores of encoded rows. `output` chooses among several labels or classes.
 
     >>> from tfctr import FM
     >>> model = FM([2, 2], embedding_dim=1)
@@ -84,17 +84,19 @@ def contributions(model: Any, batch: Encoded) -> Contributions:
     >>> contributions(model, {"ids": np.array([[1, 0]])}).pairs.tolist()
     [[[0.0, 6.0], [0.0, 0.0]]]
     """
-    return Contributions.concatenate(split_slices(model, batch))
+    return Contributions.concatenate(split_slices(model, batch, output))
 
 
-def explain_rows(model: Any, encoder: FeatureEncoder, rows: Iterable[pa.RecordBatch]) -> Contributions:
+def explain_rows(
+    model: Any, encoder: FeatureEncoder, rows: Iterable[pa.RecordBatch], output: int = 0
+) -> Contributions:
     """Split the scores of rows from `tfctr.data.read`."""
     no_rows = {"ids": np.empty((0, encoder.layout.num_slots), np.int32)}
     batches = itertools.chain([no_rows], map(encoder.encode, rows))
-    return Contributions.concatenate(part for batch in batches for part in split_slices(model, batch))
+    return Contributions.concatenate(part for batch in batches for part in split_slices(model, batch, output))
 
 
-def pair_strengths(model: Any, batch: Encoded) -> np.ndarray | None:
+def pair_strengths(model: Any, batch: Encoded, output: int = 0) -> np.ndarray | None:
     """How much each pair of fields moves the score: its term's standard deviation over the rows.
 
     The result is symmetric, `[fields, fields]`. It is None for a model with no pair terms to show.
@@ -103,7 +105,7 @@ def pair_strengths(model: Any, batch: Encoded) -> np.ndarray | None:
     if not can_split(model) or not rows:
         return None
     sums, squares = np.zeros((2, model.layout.num_fields, model.layout.num_fields))
-    for part in split_slices(model, batch):
+    for part in split_slices(model, batch, output):
         pairs = part.pairs.astype(np.float64)
         sums += pairs.sum(axis=0)
         squares += np.einsum("rfg,rfg->fg", pairs, pairs)
@@ -111,16 +113,17 @@ def pair_strengths(model: Any, batch: Encoded) -> np.ndarray | None:
     return np.maximum(deviations, deviations.T) if squares.any() else None
 
 
-def split_slices(model: Any, batch: Encoded) -> Iterator[Contributions]:
+def split_slices(model: Any, batch: Encoded, output: int = 0) -> Iterator[Contributions]:
     """`contributions`, a few rows at a time."""
     check_can_split(model)
-    return (_split(model, model.slots(part)) for part in slices(model, batch))
+    return (_split(model, model.slots(part), output) for part in slices(model, batch))
 
 
-def _split(model: Any, slots: Slots) -> Contributions:
+def _split(model: Any, slots: Slots, output: int) -> Contributions:
     rows, count = slots.rows.shape[0], model.layout.num_fields
     shapes = {"bias": (), "fields": (count,), "pairs": (count, count), "higher_order": (), "deep": ()}
-    found, (scale, shift) = model.terms(slots) if rows else {}, model.calibration.numpy()
+    found = model.terms(slots, *[output] * (model.num_outputs > 1)) if rows else {}
+    scale, shift = model.calibration.numpy().reshape(2, -1)[:, output]
     terms = {
         name: np.zeros((rows, *shape), np.float32) + scale * found.get(name, 0)
         for name, shape in shapes.items()

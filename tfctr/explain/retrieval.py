@@ -34,8 +34,11 @@ class Retriever:
     """
 
     def __init__(self, model: FM, encoder: FeatureEncoder, item_columns: Sequence[str]) -> None:
-        if shortcut(model, "fused_fields") != 1 or model.embedding is None:
-            raise InputError("Query and item vectors need an FM of order 2. Train with --model fm.")
+        if not is_one_product(model, encoder):
+            raise InputError(
+                "Query and item vectors need an FM of order 2, with one label, and no history with matches. "
+                "Train with --model fm --item COLUMN."
+            )
         self.model, self.encoder = model, encoder
         names = [item_columns] if isinstance(item_columns, str) else item_columns
         of_item, served = [encoder.schema[name] for name in names], encoder.schema.served_features
@@ -67,11 +70,19 @@ class Retriever:
                 rows = rows.append_column(feature.name, feature.to_arrow(feature.missing(len(rows))))
             batch = self.encoder.encode(rows)
             for part in slices(model, {**batch, "ids": np.where(own, batch["ids"], PADDING)}):
-                weights, factors = model.lookup(part)
-                score = model.linear(weights) + model.interaction(factors)
-                parts.append(ops.convert_to_numpy(ops.hstack([ops.sum(factors, axis=1), score])))
+                parts.append(np.hstack(side_of(model, part)))
         joined = np.concatenate([np.empty((0, model.embedding_dim + 1), np.float32), *parts])
         return np.hsplit(joined, [model.embedding_dim])
+
+
+def is_one_product(model: Any, encoder: FeatureEncoder) -> bool:
+    return shortcut(model, "fused_fields") == 1 and model.embedding is not None and not encoder.compares
+
+
+def side_of(model: FM, batch: Any) -> tuple[Any, Any]:
+    """The sum of the batch's factors, `[rows, k]`, and its raw score, `[rows, 1]`."""
+    weights, factors = model.lookup(batch)
+    return ops.sum(factors, axis=1), model.linear(weights) + model.interaction(factors)
 
 
 def top_k(

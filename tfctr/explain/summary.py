@@ -37,32 +37,44 @@ def summarize(
     sample: int = 20_000,
     predict: Callable[[Encoded], np.ndarray] | None = None,
     add_negatives: Callable[[Chunk], Chunk] | None = None,
+    label: str | None = None,
 ) -> Summary:
     """Permutation importance and pair strengths over a random `sample` of rows from `tfctr.data.read`.
 
     `predict` scores encoded rows in the model's place. A model of positives alone needs `add_negatives`,
-    which makes each encoded row a labelled group.
+    which makes each encoded row a labelled group. `label` chooses among several labels or classes, and is by
+    default the first.
     """
-    chosen, count = _sample(rows, sample, by_group=encoder.schema.objective.by_group)
+    task = encoder.schema.objective
+    output = task.output_named(label)
+    judged = task.label_named(task.columns[output] if task.columns else None)
+    chosen, count = _sample(rows, sample, by_group=task.by_group)
     chunk = encode_chunk(encoder.encode, chosen)
     labelled, importance, pairs = add_negatives(chunk) if add_negatives else chunk, None, []
     if len(labelled.get("labels", ())):
-        targets = labelled["labels"], labelled.get("weights"), labelled.get("groups")
-        importance = permutation_importance(predict or model, encoder, batch_of(labelled), *targets)
-    if (strengths := pair_strengths(model, batch_of(chunk))) is not None:
+        importance = permutation_importance(
+            predict or model,
+            encoder,
+            batch_of(labelled),
+            labelled["labels"],
+            labelled.get("weights"),
+            labelled.get("groups"),
+            label=judged.name,
+        )
+    if (strengths := pair_strengths(model, batch_of(chunk), output)) is not None:
         names = encoder.layout.names
         pairs = [(names[f], names[g], float(strengths[f, g])) for f, g in np.argwhere(np.triu(strengths))]
     pairs.sort(key=lambda pair: -pair[2])
-    return Summary(count, len(chosen), encoder.schema.objective.importance_name, importance, pairs)
+    return Summary(count, len(chosen), judged.task.importance_name, importance, pairs)
 
 
 def split_rows(
-    model: Any, encoder: FeatureEncoder, rows: Iterable[pa.RecordBatch]
+    model: Any, encoder: FeatureEncoder, rows: Iterable[pa.RecordBatch], output: int = 0
 ) -> Iterator[pa.RecordBatch]:
     """Every row's `Contributions.to_arrow`, as a stream. Rows count from 1."""
     first = 1
     for batch in rows:
-        for part in split_slices(model, encoder.encode(batch)):
+        for part in split_slices(model, encoder.encode(batch), output):
             yield part.to_arrow(first)
             first += len(part.bias)
 

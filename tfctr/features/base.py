@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from tfctr.errors import InputError
 from tfctr.features.counters import NumberCounter
 from tfctr.features.strings import pack
-from tfctr.layout import Field
+from tfctr.layout import FeatureLayout, Field
 from tfctr.lazy import tf
 from tfctr.registry import FEATURES, KINDS_WITH_OPTIONS
 from tfctr.typed_fields import Name, check_types
@@ -139,6 +139,17 @@ class Feature:
         """The feature for a schema that has no other."""
         return self
 
+    def without(self, names: Collection[str]) -> Feature:
+        """The feature for a schema that has lost these."""
+        return self
+
+    def without_matches(self) -> Feature:
+        """With no field that compares the column with another."""
+        return self
+
+    def check_among(self, features: Mapping[str, Feature]) -> None:
+        """Refuse options that do not suit the schema's other features."""
+
     # Recognising
 
     @classmethod
@@ -162,6 +173,13 @@ class Feature:
     def converter(self, table: Table) -> Convert:
         """Each file gets its own, which may adapt to that file's spellings."""
         return functools.partial(once_a_value, self.convert)
+
+    def check_rows(self, batch: pa.RecordBatch) -> None:
+        """`refuse` the converted rows in which the column contradicts another."""
+
+    def matched_rows(self, rows: pa.Table) -> dict[str, np.ndarray]:
+        """For the leak check: words for each way in which the column can match another, and where it does."""
+        return {}
 
     def to_numpy(self, column: pa.Array) -> np.ndarray:
         if self.is_text:
@@ -260,10 +278,15 @@ class Encoding:
 
     def __init__(self, features: Sequence[Any], fitted: Sequence[Fitted], lookup: Lookup) -> None:
         self.features, self.fitted, self.lookup = features, fitted, lookup
-        self.columns = [feature.name for feature in features]
+        self.columns = self.inputs = [feature.name for feature in features]  # those it encodes, and reads
+        self.compares: dict[str, str] = {}  # by field, the other column that it depends on
 
     def __call__(self, columns: Sequence[tf.Tensor]) -> Encoded:
         return self.features[0].encode(columns[0], self.fitted[0], self.lookup)
+
+    def rematched(self, ids: tf.Tensor, layout: FeatureLayout) -> tf.Tensor:
+        """A whole batch's ids, with the fields of `compares` worked out anew."""
+        return ids
 
     def bulk(self, columns: Sequence[Sequence[tf.Tensor]]) -> Encoded:
         """From each column's `in_bulk`."""

@@ -32,6 +32,10 @@ _REQUESTS = re.compile(
     "bid|visit|serp|correlation)_?(id|uuid|guid|key)"
 )
 _LISTS = re.compile("list|seq|sequence|hist|history|ids|tags|genres|categories|items|keywords|interests")
+_HISTORIES = re.compile(
+    "seq|sequence|hist|history|recent|last|past|prev|previous|viewed|clicked|watched|bought"
+)
+_PEOPLE = re.compile("u|user|customer|member|visitor|account|device")
 _PREPOSITIONS = ("per", "by", "in", "on", "to", "last", "since")
 _UNITS = ("ms", "secs", "seconds")
 _WORDS_ENDING_IN_ID = (
@@ -109,3 +113,19 @@ def names_a_time_in_units(name: str) -> bool:
 def names_a_thing(name: str) -> bool:
     """Whether the name is that of a user, an item or another thing that does come again."""
     return any(_THINGS.fullmatch(word.removesuffix("id")) for word in _words(name))
+
+
+def names_a_history(name: str) -> bool:
+    return any(map(_HISTORIES.fullmatch, _words(name)))
+
+
+def names_a_person(name: str) -> bool:
+    return any(_PEOPLE.fullmatch(word.removesuffix("id")) for word in _words(name))
+
+
+def name_one_thing(first: str, second: str) -> bool:
+    """Such as `hist_cate_ids` and `category`."""
+    own, other = (
+        {word.removesuffix("s").removesuffix("id")[:3] for word in _words(name)} for name in (first, second)
+    )
+    return any(len(start) > 1 and start.isalpha() and start != "use" for start in own & other)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -50,7 +50,7 @@ class MultiValued(TokenLists):
     normalize: bool = True
     bracketed: bool = False
     needs_sample = True
-    forms = (None, LIST, NESTED)
+    forms: ClassVar[tuple[str | None, ...]] = (None, LIST, NESTED)
     for_senders = ("separator", "weighted", "bracketed")
 
     def __post_init__(self) -> None:

@@ -2,6 +2,7 @@
 
 from tfctr.backend.optional_inputs import allow_absent_keys
 from tfctr.backend.trial_call import check_before_steps
+from tfctr.layers.attention import TargetAttention
 from tfctr.layers.cross import CrossNetwork
 from tfctr.layers.embedding import FeatureEmbedding
 from tfctr.layers.field_aware import FieldAwareInteraction
@@ -20,5 +21,6 @@ __all__ = [
     "FieldAwareInteraction",
     "FieldWeightedInteraction",
     "Slots",
+    "TargetAttention",
     "pool_fields",
 ]

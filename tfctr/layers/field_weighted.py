@@ -21,25 +21,26 @@ class FieldWeightedInteraction(Interaction):
 
     Args:
         num_fields: By default n.
+        units: Gives `[batch, units]`, each with its own r.
 
     >>> float(FieldWeightedInteraction()(ops.array([[[1.0], [2.0], [3.0]]]))[0, 0])
     11.0
     """
 
-    def __init__(self, num_fields: int | None = None, **kwargs: Any) -> None:
+    def __init__(self, num_fields: int | None = None, units: int = 1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.num_fields, self.built = num_fields, False
+        self.num_fields, self.units, self.built = num_fields, units, False
 
     def build(self, x_shape: Any) -> None:
         if len(x_shape) != 3:
             raise InputError(f"FieldWeightedInteraction takes [batch, n, k], not {tuple(x_shape)}.")
-        shape = (self.num_fields or x_shape[1],) * 2
+        shape = (self.num_fields or x_shape[1],) * 2 + (self.units,) * (self.units > 1)
         self.kernel = self.add_weight(name="kernel", shape=shape, initializer="ones", autocast=False)
 
     @property
     def strengths(self) -> Tensor:
-        """r, which is symmetric: `[fields, fields]`."""
-        return 0.5 * (self.kernel + ops.transpose(self.kernel))
+        """r, which is symmetric: `[fields, fields]`, or `[fields, fields, units]`."""
+        return 0.5 * (self.kernel + ops.swapaxes(self.kernel, 0, 1))
 
     def call(self, x: Tensor, fields: Any = None, mask: Any = None, x_mask: Any = None) -> Tensor:
         x, count = self.masked(x, x_mask if mask is None else mask), self.kernel.shape[0]
@@ -52,13 +53,11 @@ class FieldWeightedInteraction(Interaction):
         pairs = ops.reshape(ops.matmul(sums, ops.transpose(sums, (0, 2, 1))), (-1, count**2))
         # Pooling counts each slot's pair with itself, which is then taken out.
         with_itself = pool_fields(ops.sum(ops.square(x), axis=2), fields, count)
-        return 0.5 * (
-            ops.matmul(pairs, ops.reshape(self.kernel, (-1, 1)))
-            - ops.matmul(with_itself, ops.diagonal(self.kernel)[:, None])
-        )
+        kernel = ops.reshape(self.kernel, (-1, self.units))
+        return 0.5 * (ops.matmul(pairs, kernel) - ops.matmul(with_itself, kernel[:: count + 1]))
 
     def compute_output_spec(self, x: Any, fields: Any = None, mask: Any = None, x_mask: Any = None) -> Any:
-        return keras.KerasTensor((x.shape[0], 1), self.output_dtype)
+        return keras.KerasTensor((x.shape[0], self.units), self.output_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_fields": self.num_fields}
+        return {**super().get_config(), "num_fields": self.num_fields, "units": self.units}

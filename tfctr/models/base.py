@@ -21,7 +21,7 @@ class CTRModel(keras.Model):
     A subclass adds its weights in its constructor, and defines `score`, perhaps with a `training` argument.
     It may also define any of the following, which `shortcut` looks up:
 
-    - `terms(slots)`: the parts of the score, for `tfctr.explain`;
+    - `terms(slots)`: the parts of the score, for `tfctr.explain`; or `terms(slots, output)`;
     - `score_candidates(slots, common, own)`: the score, with the work on shared slots done once;
     - `fused_fields`: how many vectors an id has, if the fused solver's formula is the model's.
 
@@ -32,6 +32,7 @@ class CTRModel(keras.Model):
         activation: "sigmoid" gives probabilities, and None the raw score.
         bounds: The lowest and the highest prediction, such as `(1, 5)` for ratings.
         seed: Makes the first weights and the dropout repeatable.
+        num_outputs: Gives `[batch, num_outputs]`, for several labels or classes. They share the factors.
     """
 
     options: ClassVar[tuple[str, ...]] = ()  # A subclass's own arguments, which `get_config` saves.
@@ -47,6 +48,7 @@ class CTRModel(keras.Model):
         bounds: Sequence[float] | None = None,
         seed: int | None = None,
         has_linear: bool = True,
+        num_outputs: int = 1,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "autocast": False})  # Values and scores stay float32.
@@ -54,19 +56,20 @@ class CTRModel(keras.Model):
         self.activation = keras.activations.get(activation)
         self.bounds, self.seed, self.has_linear = bounds, seed, has_linear
         self._l2, self._linear_l2 = l2, linear_l2
-        self.calibration = self._add_numbers("calibration", [1.0, 0.0], trainable=False)
+        self.num_outputs, identity = num_outputs, np.repeat([[1.0], [0.0]], num_outputs, axis=1).squeeze()
+        self.calibration = self._add_numbers("calibration", identity, trainable=False)
         self.bias: Any = None
         self.linear_embedding: Any = None
         self.embedding: Any = None
         if self.has_linear:
-            self.bias = self._add_numbers("bias", [0.0])
-            self.linear_embedding = self._table("linear_embedding", self.layout, 1, self.linear_l2)
+            self.bias = self._add_numbers("bias", np.zeros(num_outputs))
+            self.linear_embedding = self._table("linear_embedding", self.layout, num_outputs, self.linear_l2)
         self.built = True
 
-    def _add_numbers(self, name: str, start: list[float], trainable: bool = True) -> keras.Variable:
+    def _add_numbers(self, name: str, start: np.ndarray, trainable: bool = True) -> keras.Variable:
         return self.add_weight(
             name=name,
-            shape=(len(start),),
+            shape=start.shape,
             initializer=lambda shape, dtype: ops.convert_to_tensor(start, dtype),
             dtype="float32",
             trainable=trainable,
@@ -78,6 +81,15 @@ class CTRModel(keras.Model):
     ) -> FeatureEmbedding:
         options = {"name": name, "dtype": "float32", "trainable": self.trainable}
         return FeatureEmbedding(layout, width, l2, init_scale, self.seed, **options)
+
+    def _add_mix(self, terms: int) -> Any:
+        """How much each of the k pair terms counts for each output. A lone one takes their sum."""
+        if self.num_outputs == 1:
+            return None
+        start = keras.initializers.RandomNormal(1.0, 0.5, self.seed)  # Equal ones would cancel in a softmax.
+        return self.add_weight(
+            (terms, self.num_outputs), start, "float32", trainable=self.trainable, autocast=False, name="mix"
+        )
 
     def _factor_table(self, width: int, init_scale: float) -> FeatureEmbedding:
         return self._table("embedding", self.layout, width, self.l2, init_scale)
@@ -119,18 +131,18 @@ class CTRModel(keras.Model):
     def lookup(self, batch: Batch | Slots) -> tuple[Tensor, Tensor]:
         """Weights `[batch, slots]` and factors `[batch, slots, width]`, times their values.
 
-        Each is None if the model has no such table.
+        Each is None if the model has no such table. With several outputs, the weights have an axis for them.
         """
         slots = self.slots(batch)
         weights, factors = (
             None if layer is None else layer.gather(slots.rows, slots.scale, slots.padded)
             for layer in (self.linear_embedding, self.embedding)
         )
-        return None if weights is None else ops.squeeze(weights, axis=2), factors
+        return weights if weights is None or self.num_outputs > 1 else ops.squeeze(weights, axis=2), factors
 
     def linear(self, weights: Tensor) -> Tensor:
         """w0 + Σ w_i x_i, `[batch, 1]`."""
-        return ops.sum(weights, axis=1, keepdims=True) + self.bias
+        return ops.sum(weights, axis=1, keepdims=len(weights.shape) == 2) + self.bias
 
     def score(self, batch: Batch | Slots) -> Tensor:
         """The raw score, float32 `[batch, 1]`."""
@@ -158,7 +170,7 @@ class CTRModel(keras.Model):
 
     def compute_output_spec(self, batch: Batch, training: Any = None, mask: Any = None) -> keras.KerasTensor:
         ids, _, _ = unpack(self.layout, batch)
-        return keras.KerasTensor((ids.shape[0], 1), "float32")
+        return keras.KerasTensor((ids.shape[0], self.num_outputs), "float32")
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -171,13 +183,15 @@ class CTRModel(keras.Model):
             "activation": keras.activations.serialize(self.activation),
             "bounds": self.bounds and list(self.bounds),
             "seed": self.seed,
+            **({"num_outputs": self.num_outputs} if self.num_outputs > 1 else {}),
             **{name: getattr(self, name) for name in self.options},
         }
 
 
 def shortcut(model: Any, name: str) -> Any:
     """One of `CTRModel`'s optional members, or None. A subclass may score differently, so it gets none."""
-    return getattr(model, name) if name in vars(type(model)) else None
+    applies = name == "terms" or getattr(model, "num_outputs", 1) == 1  # The others are for one output.
+    return getattr(model, name) if applies and name in vars(type(model)) else None
 
 
 def reads_slots(model: Any) -> bool:

@@ -7,6 +7,7 @@ import keras
 
 from tfctr.layers import CrossNetwork
 from tfctr.layers.slots import Tensor
+from tfctr.models.kind import Log
 from tfctr.models.network import NetworkKind, NetworkModel
 
 
@@ -64,3 +65,6 @@ class DCN(NetworkModel):
 
 class DCNKind(NetworkKind):
     name, network = "dcn", DCN
+
+    def is_worth_trying(self, given: Any, log: Log) -> bool:
+        return log.is_dense

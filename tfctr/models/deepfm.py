@@ -14,7 +14,7 @@ from tfctr.layout import FeatureLayout
 from tfctr.lazy import tf
 from tfctr.models.candidates import Side, look_up, pair_terms, total
 from tfctr.models.network import NetworkKind, NetworkModel
-from tfctr.models.terms import Terms, factor_pairs, pooled
+from tfctr.models.terms import Terms, factor_pairs, first_order, mixed, on_factors
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -46,13 +46,14 @@ class DeepFM(NetworkModel):
         super().__init__(layout, embedding_dim, hidden_units, dropout, init_scale, **kwargs)
         if head not in ("sum", "concat"):
             raise InputError(f'head must be "sum" or "concat", not "{head}".')
-        self.head, self.interaction = head, FMInteraction(reduce=head == "sum", dtype="float32")
+        self.head, self.mix = head, self._add_mix(embedding_dim) if head == "sum" else None
+        self.interaction = FMInteraction(reduce=head == "sum" and self.mix is None, dtype="float32")
         self.hidden_layers, widths = self._hidden("hidden"), [self.width, *self.hidden_units]
         fm_width = self.layout.num_fields + embedding_dim if head == "concat" else 0
         self.output_layer = self._output("output_layer", len(widths), fm_width + widths[-1])
         if fm_width:  # Start as the sum does: random signs would turn the FM's terms against it.
             kernel = self.output_layer.kernel
-            kernel.assign(ops.concatenate([ops.ones((fm_width, 1)), kernel[fm_width:]]))
+            kernel.assign(ops.concatenate([ops.ones((fm_width, self.num_outputs)), kernel[fm_width:]]))
 
     def deep(self, factors: Tensor, fields: Any, training: bool | None = None) -> Tensor:
         """The last hidden layer's output, `[batch, units]`."""
@@ -61,14 +62,19 @@ class DeepFM(NetworkModel):
     def combine(self, weights: Tensor, pairs: Tensor, hidden: Tensor, fields: Any) -> Tensor:
         """The head: the score from the results of `lookup`, `interaction` and `deep`."""
         if self.head == "sum":
-            return self.linear(weights) + pairs + self.output_layer(hidden)
-        first_order = pool_fields(weights, fields, self.layout.num_fields)
-        joined = ops.concatenate([first_order, pairs, ops.cast(hidden, "float32")], axis=1)
-        return self.output_layer(joined) + self.bias
+            return self.linear(weights) + mixed(pairs, self.mix) + self.output_layer(hidden)
+        by_field = pool_fields(weights, fields, self.layout.num_fields)
+        if self.num_outputs == 1:
+            return (
+                self.output_layer(ops.concatenate([by_field, pairs, ops.cast(hidden, "float32")], axis=1))
+                + self.bias
+            )
+        on_fields, on_others = ops.split(self.output_layer.kernel, [self.layout.num_fields])
+        others = ops.matmul(ops.concatenate([pairs, ops.cast(hidden, "float32")], axis=1), on_others)
+        return self.linear(by_field * on_fields) + others
 
     def score(self, batch: Batch, training: bool | None = None) -> Tensor:
-        slots = self.slots(batch)
-        weights, factors = self.lookup(slots)  # [batch, slots], [batch, slots, k]
+        slots, weights, factors = self.attend(batch)  # [batch, slots], [batch, slots, k]
         hidden = self.deep(factors, slots.fields, training)
         return self.combine(weights, self.interaction(factors), hidden, slots.fields)
 
@@ -79,21 +85,22 @@ class DeepFM(NetworkModel):
             places[old_fields:] += self.layout.num_fields - old_fields
         return places
 
-    def terms(self, slots: Slots) -> Terms:
-        weights, factors = self.lookup(slots)
-        kernel, count = self.output_layer.kernel.numpy()[:, 0], self.layout.num_fields
+    def terms(self, slots: Slots, output: int = 0) -> Terms:
+        slots, weights, factors = self.attend(slots)
+        kernel, count = self.output_layer.kernel.numpy()[:, output], self.layout.num_fields
         if self.head == "sum":  # It is the concat head with weights of 1 on the FM's terms.
             kernel = np.concatenate([np.ones(count + self.embedding_dim, np.float32), kernel])
-        on_fields, on_factors, on_hidden = np.split(kernel, [count, count + self.embedding_dim])
+        linear = first_order(self, weights, slots, output)
+        on_fields, on_pairs, on_hidden = np.split(kernel, [count, count + self.embedding_dim])
         return {
-            "bias": self.bias.numpy(),
-            "fields": pooled(self, weights, slots) * on_fields,
-            "pairs": factor_pairs(self, factors, slots, on_factors),
+            "bias": linear["bias"],
+            "fields": linear["fields"] * on_fields,
+            "pairs": factor_pairs(self, factors, slots, on_pairs * on_factors(self.mix, output)),
             "deep": ops.convert_to_numpy(ops.cast(self.deep(factors, slots.fields), "float32")) @ on_hidden,
         }
 
     def score_candidates(self, slots: Slots, common: Side, own: Side) -> Tensor | None:
-        if not (self.hidden_layers and isinstance(slots.fields, tuple)):
+        if self.attentions or not (self.hidden_layers and isinstance(slots.fields, tuple)):
             return None
         first, *others = self.hidden_layers
         # The network reads a candidate's factors side by side, so these are looked up by candidate.

@@ -10,7 +10,7 @@ from tfctr.layers import FieldAwareInteraction, Slots
 from tfctr.layers.slots import Batch, Tensor
 from tfctr.models.base import CTRModel
 from tfctr.models.kind import Log, ShallowKind
-from tfctr.models.terms import Terms, first_order, once_each, pooled, slot_fields
+from tfctr.models.terms import Terms, first_order, mixed, on_factors, once_each, pooled, slot_fields
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -41,12 +41,13 @@ class FFM(CTRModel):
         super().__init__(layout, has_linear=linear, **kwargs)
         self.embedding_dim, self.normalize, self.init_scale = embedding_dim, normalize, init_scale
         self.embedding = self._factor_table(self.layout.num_fields * embedding_dim, init_scale)
-        self.field_aware = FieldAwareInteraction(dtype="float32")
+        self.mix = self._add_mix(embedding_dim)
+        self.field_aware = FieldAwareInteraction(self.mix is None, dtype="float32")
 
     def interaction(self, factors: Tensor, slots: Slots) -> Tensor:
         """The pair terms, `[batch, 1]`."""
         shape = (*ops.shape(factors)[:2], self.layout.num_fields, self.embedding_dim)
-        pairs = self.field_aware(ops.reshape(factors, shape), fields=slots.fields)
+        pairs = mixed(self.field_aware(ops.reshape(factors, shape), fields=slots.fields), self.mix)
         if not self.normalize:
             return pairs
         norm = ops.sum(ops.square(slots.values), axis=1, keepdims=True)
@@ -62,18 +63,21 @@ class FFM(CTRModel):
     def fused_fields(self) -> int:
         return self.layout.num_fields
 
-    def terms(self, slots: Slots) -> Terms:
+    def terms(self, slots: Slots, output: int = 0) -> Terms:
         weights, factors = self.lookup(slots)
-        return {**first_order(self, weights, slots), "pairs": self._pairs(factors, slots)}
+        return {
+            **first_order(self, weights, slots, output),
+            "pairs": self._pairs(factors, slots, on_factors(self.mix, output)),
+        }
 
-    def _pairs(self, factors: Tensor, slots: Slots) -> np.ndarray:
+    def _pairs(self, factors: Tensor, slots: Slots, weights: Any) -> np.ndarray:
         (rows, width), count, k = slots.rows.shape, self.layout.num_fields, self.embedding_dim
         sums = pooled(self, factors, slots).reshape(rows, count, count, k)  # [rows, f, g, k]
         by_field = ops.convert_to_numpy(factors).reshape(rows, width, count, k)
         own = by_field[np.arange(rows)[:, None], np.arange(width), slot_fields(slots)]  # [rows, slots, k]
         own_sums = np.einsum("rffk->rfk", sums)
-        within = 0.5 * np.sum(np.square(own_sums) - pooled(self, np.square(own), slots), axis=2)
-        pairs = once_each(np.einsum("rfgk,rgfk->rfg", sums, sums), within)
+        within = 0.5 * np.sum((np.square(own_sums) - pooled(self, np.square(own), slots)) * weights, axis=2)
+        pairs = once_each(np.einsum("rfgk,rgfk->rfg", sums * weights, sums), within)
         if not self.normalize:
             return pairs
         norms = np.square(ops.convert_to_numpy(slots.values)).sum(axis=1)

@@ -11,6 +11,7 @@ from keras import ops
 from tfctr.errors import InputError
 from tfctr.layers.slots import Tensor
 from tfctr.layout import FeatureLayout
+from tfctr.models.kind import Log
 from tfctr.models.network import NetworkKind, NetworkModel
 
 
@@ -54,6 +55,7 @@ class FinalMLP(NetworkModel):
         initializer = keras.initializers.RandomNormal(stddev=units**-0.5, seed=self.seed)
         shape = (heads, units // heads, units // heads)
         self.bilinear = self.add_weight(shape, initializer, "float32", name="bilinear", autocast=False)
+        self.mix = self._add_mix(units)
 
     def network_score(self, x: Tensor, training: bool | None = None) -> Tensor:
         gates = ops.unstack(2 * ops.sigmoid(self.gates), axis=1)
@@ -64,13 +66,17 @@ class FinalMLP(NetworkModel):
         # All heads at once, as one block-diagonal matrix.
         blocks = self.bilinear[:, :, None] * np.eye(self.heads, dtype="float32")[:, None, :, None]
         joint = ops.matmul(a, ops.reshape(blocks, (a.shape[1], -1))) * b
-        return self.left_output(a) + self.right_output(b) + ops.sum(joint, axis=1, keepdims=True)
+        joint = ops.sum(joint, axis=1, keepdims=True) if self.mix is None else ops.matmul(joint, self.mix)
+        return self.left_output(a) + self.right_output(b) + joint
 
     terms = NetworkModel.network_terms
 
 
 class FinalMLPKind(NetworkKind):
     name, network = "finalmlp", FinalMLP
+
+    def is_worth_trying(self, given: Any, log: Log) -> bool:
+        return log.is_dense
 
     def build(self, layout: FeatureLayout, precision: str = "float32", **options: Any) -> Any:
         return super().build(layout, precision, heads=math.gcd(4, *options["hidden_units"][-1:]), **options)

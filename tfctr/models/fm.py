@@ -13,7 +13,7 @@ from tfctr.lazy import tf
 from tfctr.models.base import CTRModel
 from tfctr.models.candidates import Side, look_up, pair_terms, total
 from tfctr.models.kind import Log, ShallowKind
-from tfctr.models.terms import Terms, factor_pairs, first_order
+from tfctr.models.terms import Terms, factor_pairs, first_order, mixed, on_factors
 
 
 @keras.saving.register_keras_serializable("tfctr")
@@ -40,13 +40,14 @@ class FM(CTRModel):
             raise InputError(f"An FM needs an order of 2 or more, not {order}. Order 1 is Linear.")
         self.embedding_dim, self.order, self.init_scale = embedding_dim, order, init_scale
         self.embedding = self._factor_table(embedding_dim * (order - 1), init_scale)
-        self.interactions = [FMInteraction(m, dtype="float32") for m in range(2, order + 1)]
+        self.mix = self._add_mix(embedding_dim)
+        self.interactions = [FMInteraction(m, self.mix is None, dtype="float32") for m in range(2, order + 1)]
 
     def interaction(self, factors: Tensor) -> Tensor:
         """The terms of order 2 and above, `[batch, 1]`."""
         blocks = ops.split(factors, self.order - 1, axis=2) if self.order > 2 else [factors]
         first, *others = (layer(block) for layer, block in zip(self.interactions, blocks, strict=True))
-        return sum(others, first)
+        return mixed(sum(others, first), self.mix)
 
     def score(self, batch: Batch) -> Tensor:
         weights, factors = self.lookup(batch)  # [batch, slots], [batch, slots, k]
@@ -56,13 +57,16 @@ class FM(CTRModel):
     def fused_fields(self) -> int | None:
         return 1 if self.order == 2 else None
 
-    def terms(self, slots: Slots) -> Terms:
+    def terms(self, slots: Slots, output: int = 0) -> Terms:
         weights, factors = self.lookup(slots)
         second, *others = ops.split(factors, self.order - 1, axis=2)
-        higher = (np.ravel(layer(block)) for layer, block in zip(self.interactions[1:], others, strict=True))
-        pairs = factor_pairs(self, second, slots)
+        higher = (
+            np.asarray(mixed(layer(block), self.mix))[:, output]
+            for layer, block in zip(self.interactions[1:], others, strict=True)
+        )
+        pairs = factor_pairs(self, second, slots, on_factors(self.mix, output))
         return {
-            **first_order(self, weights, slots),
+            **first_order(self, weights, slots, output),
             "pairs": pairs,
             "higher_order": sum(higher, np.zeros(1, np.float32)),
         }

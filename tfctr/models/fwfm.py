@@ -29,7 +29,7 @@ class FwFM(CTRModel):
         self.embedding_dim, self.init_scale = embedding_dim, init_scale
         self.embedding = self._factor_table(embedding_dim, init_scale)
         self.interaction = FieldWeightedInteraction(
-            self.layout.num_fields, dtype="float32", trainable=self.trainable
+            self.layout.num_fields, self.num_outputs, dtype="float32", trainable=self.trainable
         )
         self.interaction.build((None, None, embedding_dim))
 
@@ -38,10 +38,10 @@ class FwFM(CTRModel):
         weights, factors = self.lookup(slots)  # [batch, slots], [batch, slots, k]
         return self.linear(weights) + self.interaction(factors, fields=slots.fields)
 
-    def terms(self, slots: Slots) -> Terms:
+    def terms(self, slots: Slots, output: int = 0) -> Terms:
         weights, factors = self.lookup(slots)
-        pairs = factor_pairs(self, factors, slots) * np.asarray(self.interaction.strengths)
-        return {**first_order(self, weights, slots), "pairs": pairs}
+        pairs = factor_pairs(self, factors, slots) * np.atleast_3d(self.interaction.strengths)[..., output]
+        return {**first_order(self, weights, slots, output), "pairs": pairs}
 
 
 class FwFMKind(ShallowKind):

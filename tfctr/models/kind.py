@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tfctr.settings import Settings
 
 FEW_ROWS = 100_000
+_ROWS_AN_ID = 10
 
 
 class Log(NamedTuple):
@@ -25,6 +26,12 @@ class Log(NamedTuple):
     rows: int
     small: bool  # An epoch takes seconds, so quality is all that counts.
     fused: bool  # The fused solver will train.
+    labels: int = 1
+
+    @property
+    def is_dense(self) -> bool:
+        """Many rows, in which most ids recur often enough to learn more than pairs."""
+        return self.rows >= max(FEW_ROWS, _ROWS_AN_ID * self.layout.num_rows)
 
     def width_to_fill(self, numbers: int, least: int, most: int) -> int:
         """The power of two that gives a row about this many numbers in all fields."""
@@ -39,7 +46,7 @@ class ModelKind:
     penalty_strength = 32.0  # The first `l2` is this over the rows: a Gaussian prior, which rows outweigh.
     search_seconds = 30.0  # of estimated work, after which a search starts no further trial
     patience = 5  # On a small log, times the usual. A plain network can sit on a plateau for several epochs.
-    margin = 0.0  # the share of the loss by which it must beat the default model before it
+    margin = 0.0  # the share of the loss by which it must beat a model without one
     # What `tune` tries, in order of size, for those of these options that the model takes.
     choices: ClassVar[Mapping[str, Sequence[Any]]] = {
         "embedding_dim": [8, 16, 32, 64],

@@ -19,8 +19,8 @@ class Linear(CTRModel):
         weights, _ = self.lookup(batch)
         return self.linear(weights)
 
-    def terms(self, slots: Slots) -> Terms:
-        return first_order(self, self.lookup(slots)[0], slots)
+    def terms(self, slots: Slots, output: int = 0) -> Terms:
+        return first_order(self, self.lookup(slots)[0], slots, output)
 
 
 class LinearKind(ShallowKind):

@@ -7,17 +7,21 @@ import keras
 import numpy as np
 from keras import ops
 
-from tfctr.layers import Slots, pool_fields
+from tfctr.layers import Slots, TargetAttention, pool_fields
 from tfctr.layers.dropout import PooledDropout
 from tfctr.layers.slots import Batch, Tensor
-from tfctr.layout import FeatureLayout
+from tfctr.layout import FeatureLayout, Field
 from tfctr.models.base import CTRModel
 from tfctr.models.kind import FEW_ROWS, Log, ModelKind
 from tfctr.models.terms import Terms, first_order
 
 
 class NetworkModel(CTRModel):
-    """Linear + `network_score`, which reads one k-vector a field, side by side."""
+    """Linear + `network_score`, which reads one k-vector a field, side by side.
+
+    A history's vector is pooled by `TargetAttention`. It has no first-order term, since it shares its
+    weights with the candidate.
+    """
 
     def __init__(
         self,
@@ -34,6 +38,45 @@ class NetworkModel(CTRModel):
         self.embedding = self._factor_table(embedding_dim, init_scale)
         self.drop = PooledDropout(dropout, self.seed, dtype=self.dtype_policy) if dropout else None
         self.width = self.layout.num_fields * embedding_dim
+        self.attentions = [self._attention(*pair) for pair in enumerate(self.layout.histories.values())]
+
+    def _attention(self, index: int, fields: Sequence[Field]) -> TargetAttention:
+        layer = TargetAttention(
+            seed=self.seed, name=f"attention_{index}", dtype="float32", trainable=self.trainable
+        )
+        width = len(fields) * self.embedding_dim
+        layer.build((None, width), (None, fields[0].slots, width))
+        return layer
+
+    def attend(self, batch: Batch | Slots) -> tuple[Slots, Tensor, Tensor]:
+        """The slots, and their weights and factors as from `lookup`, with each history as one slot."""
+        slots, layout = self.slots(batch), self.layout
+        if not self.attentions:
+            return slots, *self.lookup(slots)
+        ends = np.cumsum([field.slots for field in layout.fields]).tolist()
+        factors = self.embedding.gather(slots.rows, slots.scale, slots.padded)
+        parts = dict(zip(layout.names, ops.split(factors, ends[:-1], axis=1), strict=True))
+        for attention, fields in zip(self.attentions, layout.histories.values(), strict=True):
+            history = ops.concatenate([parts[field.name] for field in fields], axis=2)
+            # A list with no candidate is weighed by its own items and their positions.
+            query = [
+                ops.sum(parts[f.shares], axis=1) if f.shares else 0 * parts[f.name][:, 0] for f in fields
+            ]
+            pooled = ops.split(
+                attention(ops.concatenate(query, axis=1), history)[:, None], len(fields), axis=2
+            )
+            parts |= zip((field.name for field in fields), pooled, strict=True)
+        in_history = np.array([bool(field.history) for field in layout.fields])[layout.slot_fields]
+        kept = np.flatnonzero(~in_history | np.isin(np.arange(1, layout.num_slots + 1), ends))
+        slots = slots.take(kept.tolist())
+        weights = self.linear_embedding.gather(
+            slots.rows, slots.values * (~in_history[kept]).astype("float32")
+        )
+        return (
+            slots,
+            weights if self.num_outputs > 1 else weights[..., 0],
+            ops.concatenate(list(parts.values()), axis=1),
+        )
 
     def _dense(self, index: int, inputs: int, units: int, **options: Any) -> keras.layers.Dense:
         initializer = keras.initializers.GlorotUniform(None if self.seed is None else self.seed + index)
@@ -41,15 +84,19 @@ class NetworkModel(CTRModel):
         layer.build((None, inputs))
         return layer
 
-    def _hidden(self, name: str, first_index: int = 0) -> list[keras.layers.Dense]:
-        widths, options = [self.width, *self.hidden_units], {"activation": "relu", "dtype": self.dtype_policy}
+    def _hidden(
+        self, name: str, first_index: int = 0, widths: Sequence[int] = ()
+    ) -> list[keras.layers.Dense]:
+        """`widths` are those of the input and of each layer."""
+        widths = widths or [self.width, *self.hidden_units]
+        options = {"activation": "relu", "dtype": self.dtype_policy}
         return [
             self._dense(first_index + i, widths[i], units, name=f"{name}_{i}", **options)
-            for i, units in enumerate(self.hidden_units)
+            for i, units in enumerate(widths[1:])
         ]
 
     def _output(self, name: str, index: int, inputs: int) -> keras.layers.Dense:
-        return self._dense(index, inputs, 1, use_bias=False, dtype="float32", name=name)
+        return self._dense(index, inputs, self.num_outputs, use_bias=False, dtype="float32", name=name)
 
     def flat(self, factors: Tensor, fields: Any) -> Tensor:
         return ops.reshape(pool_fields(factors, fields, self.layout.num_fields), (-1, self.width))
@@ -62,18 +109,17 @@ class NetworkModel(CTRModel):
         return x
 
     def network_score(self, x: Tensor, training: bool | None = None) -> Tensor:
-        """`[batch, width]` to float32 `[batch, 1]`."""
+        """`[batch, width]` to float32 `[batch, outputs]`."""
         raise NotImplementedError
 
     def score(self, batch: Batch, training: bool | None = None) -> Tensor:
-        slots = self.slots(batch)
-        weights, factors = self.lookup(slots)  # [batch, slots], [batch, slots, k]
+        slots, weights, factors = self.attend(batch)  # [batch, slots], [batch, slots, k]
         return self.linear(weights) + self.network_score(self.flat(factors, slots.fields), training)
 
-    def network_terms(self, slots: Slots) -> Terms:
-        weights, factors = self.lookup(slots)
-        deep = np.ravel(self.network_score(self.flat(factors, slots.fields)))
-        return {**first_order(self, weights, slots), "deep": deep}
+    def network_terms(self, slots: Slots, output: int = 0) -> Terms:
+        slots, weights, factors = self.attend(slots)
+        deep = np.asarray(self.network_score(self.flat(factors, slots.fields)))[:, output]
+        return {**first_order(self, weights, slots, output), "deep": deep}
 
 
 class NetworkKind(ModelKind):

@@ -30,36 +30,39 @@ class Poly2(CTRModel):
     def __init__(self, layout: Any, num_buckets: int = 2**20, **kwargs: Any) -> None:
         super().__init__(layout, **kwargs)
         self.num_buckets = num_buckets
-        self.pair_embedding = self._table("pair_embedding", [num_buckets], 1, self.l2)
+        self.pair_embedding = self._table("pair_embedding", [num_buckets], self.num_outputs, self.l2)
 
     def pair_terms(self, slots: Slots) -> Tensor:
-        """w_{h(i,j)} x_i x_j, `[batch, pairs]`, in the order of `np.triu_indices(slots, 1)`."""
+        """w_{h(i,j)} x_i x_j, `[batch, pairs, outputs]`, in the order of `np.triu_indices(slots, 1)`."""
         width = len(slots.fields) if isinstance(slots.fields, tuple) else slots.rows.shape[1]
         if width is None:
             raise InputError("Poly2 needs batches of a fixed number of slots. Pad them with id -1.")
         left, right = (slots.take(side.tolist()) for side in np.triu_indices(width, 1))
         low, high = ops.minimum(left.rows, right.rows), ops.maximum(left.rows, right.rows)
         buckets = ops.where(low >= 0, ops.mod(_mix(_mix(low) + high), self.num_buckets), PADDING)
-        return ops.squeeze(self.pair_embedding.gather(buckets, left.values * right.values), axis=2)
+        return self.pair_embedding.gather(buckets, left.values * right.values)
 
     def score(self, batch: Batch) -> Tensor:
         slots = self.slots(batch)
         weights, _ = self.lookup(slots)
-        return self.linear(weights) + ops.sum(self.pair_terms(slots), axis=1, keepdims=True)
+        return self.linear(weights) + ops.sum(self.pair_terms(slots), axis=1)
 
     @property
     def numbers_a_slot(self) -> int:
-        return 4 * self.layout.num_slots
+        return (3 + self.num_outputs) * self.layout.num_slots
 
-    def terms(self, slots: Slots) -> Terms:
-        return {**first_order(self, self.lookup(slots)[0], slots), "pairs": self._pairs(slots)}
+    def terms(self, slots: Slots, output: int = 0) -> Terms:
+        return {
+            **first_order(self, self.lookup(slots)[0], slots, output),
+            "pairs": self._pairs(slots, output),
+        }
 
-    def _pairs(self, slots: Slots) -> np.ndarray:
+    def _pairs(self, slots: Slots, output: int) -> np.ndarray:
         (rows, width), count = slots.rows.shape, self.layout.num_fields
         left, right = (slot_fields(slots)[:, side] for side in np.triu_indices(width, 1))
         cells = (np.arange(rows)[:, None] * count + np.minimum(left, right)) * count + np.maximum(left, right)
         sums = np.bincount(
-            cells.ravel(), ops.convert_to_numpy(self.pair_terms(slots)).ravel(), rows * count**2
+            cells.ravel(), ops.convert_to_numpy(self.pair_terms(slots))[..., output].ravel(), rows * count**2
         )
         return sums.reshape(rows, count, count).astype(np.float32)
 

@@ -38,26 +38,27 @@ class Scorer:
     """`model` is a Keras model, or a SavedModel's function of the batch."""
 
     def __init__(self, model: keras.Model | Callable[..., tf.Tensor], encoder: Any) -> None:
-        self._model, self._encoder = model, encoder
+        self.model, self._encoder = model, encoder
+        self._columns = encoder.schema.objective.columns
         self._slot_sizes = encoder.layout.sizes[encoder.layout.slot_fields]
         self._may_be_plain = isinstance(model, keras.Model) and reads_slots(model)
 
     @functools.cached_property
     def _plain(self) -> Callable[..., tf.Tensor]:
-        return _traced(lambda ids: plain_predictions(self._model, ids), self._encoder.batch_spec["ids"])
+        return _traced(lambda ids: plain_predictions(self.model, ids), self._encoder.batch_spec["ids"])
 
     @functools.cached_property
-    def _general(self) -> Callable[..., tf.Tensor]:
-        if not isinstance(self._model, keras.Model):
-            return self._model
-        return _traced(lambda batch: predictions(self._model, batch), self._encoder.batch_spec)
+    def general(self) -> Callable[..., tf.Tensor]:
+        if not isinstance(self.model, keras.Model):
+            return self.model
+        return _traced(lambda batch: predictions(self.model, batch, self._columns), self._encoder.batch_spec)
 
     def __call__(self, batch: Mapping[str, Any]) -> np.ndarray:
         dtypes = {"ids": np.int32, "values": np.float32, "fields": np.int32}
         arrays = {key: np.asarray(batch[key], dtype) for key, dtype in dtypes.items() if key in batch}
         if not len(arrays["ids"]):
-            return np.empty(0, np.float32)
-        first, *others = slices(self._model, arrays)
+            return np.empty((0, len(self._columns)) if self._columns else 0, np.float32)
+        first, *others = slices(self.model, arrays)
         scores = [self._score_slice(first)]  # Alone, since it may have to be traced.
         # A graph's many small ops leave cores idle, which a second slice can use.
         threads = tf.config.threading.get_inter_op_parallelism_threads() or available_cpus()
@@ -68,7 +69,7 @@ class Scorer:
         ids = batch["ids"]
         if self._may_be_plain and len(batch) == 1 and ids.min() >= 0 and (ids < self._slot_sizes).all():
             return self._plain(tf.constant(ids)).numpy()
-        return self._general(self._encoder.completed(batch)).numpy()
+        return self.general(self._encoder.completed(batch)).numpy()
 
 
 def _traced(function: Callable[..., tf.Tensor], spec: Any) -> Callable[..., tf.Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 from tfctr.errors import GateError, InputError
@@ -136,17 +137,21 @@ def _unchanged(job: Job, error: NothingNewError) -> Result:
 
 
 def _require_two_labels(job: Job, examples: Examples, check: DataCheck) -> None:
-    lowest, highest = examples.about["labels"]
-    if lowest < highest or job.settings.item:
+    ranges = examples.about["label_ranges"]
+    constant = {name: lowest for name, (lowest, highest) in ranges.items() if not lowest < highest}
+    # A day may pass without the rarest of several labels.
+    if not constant or job.settings.item or (job.start and len(constant) < len(ranges)):
         return
+    name, lowest = next(iter(constant.items()))
     if check.faults and not (job.settings.force or job.only_warns):
         raise refusal(job, list(map(describe_fault, check.faults)), check.faults)
     if job.start and not check.faults:  # A few rows with no click. The next run trains on them with its own.
         raise NothingNewError("The new rows all have one label", job.files_set_aside)
     weighed = " with a weight above 0" if job.schema.weight else ""
+    found = f"has the label {lowest:g}. With one class only" if lowest < math.inf else "leaves it empty, so"
     raise InputError(
-        f'{job.sources["data"].rows.name}, column "{job.schema.label}": every training row{weighed} has the '
-        f"label {lowest:g}. With one class only there is nothing to learn."
+        f'{job.sources["data"].rows.name}, column "{name or job.schema.label}": every training row{weighed} '
+        f"{found} there is nothing to learn."
     )
 
 
@@ -204,5 +209,5 @@ def _judge_and_publish(
         store.timings,
         report,
         verdict=evaluation.verdict if settings.output else " ".join(forced) or evaluation.verdict,
-        unexported=None if version else Predictor(trained.model, data.encoder),
+        unexported=None if version else Predictor(trained.model, data.encoder, data.task.catalogue),
     )

@@ -16,9 +16,10 @@ _NEVER = (
     *("output", "workdir", "tensorboard", "threads", "distribute"),
 )
 COLUMN_LISTS = ("ignore", "categorical", "numeric", "multi_valued")
+COLUMN_KINDS = (*COLUMN_LISTS, "sequence")
 READING = ("positive", "encoding")
 # A kept schema has these already.
-_IN_SCHEMA = (*COLUMN_LISTS, "label", "task", "weight", "trials", "group", "time", "training_only", *READING)
+_IN_SCHEMA = (*COLUMN_KINDS, "label", "task", "weight", "trials", "group", "time", "training_only", *READING)
 _ENCODING = ("numeric_encoding", "min_count", "max_vocabulary", "hash_buckets")
 _WITH_ITEM = ("item_features", "negatives")
 
@@ -38,14 +39,15 @@ def inherit(given: Settings, earlier: Mapping[str, Any], new_schema: bool) -> tu
             " To change the model, name another, or pass --unset model.",
         )
     kept = without_unused({name: value for name, value in earlier.items() if name not in ended}, own)
-    named = {column for name in COLUMN_LISTS for column in own.get(name, ())}
+    named = {column for name in COLUMN_KINDS for column in own.get(name, ())}
     options = kept | own
     for name in kept.keys() & COLUMN_LISTS:  # Naming one more column leaves the others as they were.
         options[name] = [*(column for column in kept[name] if column not in named), *own.get(name, ())]
     options = {name: value for name, value in options.items() if value != []}
-    if "training_only" in kept:
-        options["training_only"] = {**kept["training_only"], **own.get("training_only", {})}
-
+    if histories := kept.pop("sequence", None):
+        kept["sequence"] = {column: x for column, x in histories.items() if column not in named}
+    for name in kept.keys() & ("training_only", "sequence"):
+        options[name] = {**kept[name], **own.get(name, {})}
     if inherited := {name: value for name, value in options.items() if name not in own}:
         logger.info(f"Inherited (to drop one, pass --unset NAME): {as_flags(inherited)}")
     unused = [] if given.warm_start else ["forget_after"]

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tfctr.errors import InputError, TfctrError
 from tfctr.model_names import ModelFunction
 from tfctr.pipeline.artifacts import Store, Timing
@@ -63,8 +61,8 @@ class Result:
             raise InputError("Only the chief worker's result has the model.")
         return self.unexported
 
-    def predict(self, data: Any) -> np.ndarray:
-        """One prediction for each row of anything that `tfctr.data.read` takes."""
+    def predict(self, data: Any) -> Any:
+        """One prediction for each row of anything that `tfctr.data.read` takes. Several come as a dict."""
         return self.predictor.predict(data)
 
     @property

@@ -16,7 +16,7 @@ from tfctr.data.presets import load_schema
 from tfctr.errors import InputError
 from tfctr.machine import start_tensorflow
 from tfctr.pipeline.artifacts import Store
-from tfctr.pipeline.components.schema_gen import new_columns, schema_gen, schema_table
+from tfctr.pipeline.components.schema_gen import describe_labels, new_columns, schema_gen, schema_table
 from tfctr.pipeline.inheritance import inherit
 from tfctr.pipeline.job import Job, Result
 from tfctr.pipeline.sources import open_sources
@@ -130,4 +130,4 @@ def _show_schema(found: Inference, settings: Settings, kept: Published | None, s
     origin = f", kept from {kept.version}" if kept and settings.schema is None else ""
     copy = f"a copy of {file}" if settings.output or settings.workdir else "the result's schema"
     logger.info(f"Schema{origin} (to change it, edit {copy} and pass it as --schema):")
-    logger.info(schema_table(found.columns))
+    logger.info("\n".join([schema_table(found.columns), *describe_labels(found.schema)]))

@@ -51,6 +51,9 @@ class Catalogue:
 
     slots: np.ndarray
     encoded: Chunk  # "ids" and perhaps "values", [items, slots]
+    encoder: FeatureEncoder
+    items: pa.Table  # as they were logged
+    columns: list[str]  # those of them that the encoder has
 
     @classmethod
     def load(cls, folder: Path, encoder: FeatureEncoder) -> Catalogue:
@@ -65,7 +68,7 @@ class Catalogue:
             rows = pa.record_batch({name: (part if name in own else others)[name] for name in names})
             return {key: array[:, slots] for key, array in encoder.encode(rows, count_cuts=False).items()}
 
-        return cls(slots, concatenate(map(encode, items.to_batches(_ITEMS_AT_ONCE))))
+        return cls(slots, concatenate(map(encode, items.to_batches(_ITEMS_AT_ONCE))), encoder, items, own)
 
     def __len__(self) -> int:
         return len(self.encoded["ids"])
@@ -85,6 +88,7 @@ class Catalogue:
         others = (own + random.integers(1, len(self), len(sampled))) % len(self)
         for key, array in self.encoded.items():
             rows[key][sampled[:, None], self.slots] = array[others]
+        rows["ids"] = np.asarray(self.encoder.rematched(rows["ids"]))
         rows["labels"] = np.ones(len(groups), np.float32)
         rows["labels"][sampled] = 0
         return {**rows, "groups": groups}

@@ -21,6 +21,7 @@ from tfctr.errors import InputError
 from tfctr.features.strings import fingerprint_column
 from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.tasks.base import Task
+from tfctr.tasks.label import label_array
 
 Encode = Callable[[pa.RecordBatch], Chunk]
 
@@ -30,7 +31,7 @@ def encode_chunk(encode: Encode, batch: pa.RecordBatch) -> Chunk:
     chunk = encode(batch)
     for key, name in (("labels", LABEL), ("weights", WEIGHT)):
         if name in batch.schema.names:
-            chunk[key] = batch[name].to_numpy()
+            chunk[key] = label_array(batch[name])
     if GROUP in batch.schema.names:
         chunk["groups"] = fingerprint_column(batch[GROUP])
     return chunk

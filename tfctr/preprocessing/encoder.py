@@ -35,7 +35,17 @@ from tfctr.schema import Schema
 
 FORMAT_VERSION = 1
 Tensors = dict[str, tf.Tensor]
-_LEARNT = ("layout", "fitted", "entries", "statistics", "fields_of", "slot_columns", "cuts", "_lookup")
+_LEARNT = (
+    "layout",
+    "fitted",
+    "entries",
+    "statistics",
+    "fields_of",
+    "slot_columns",
+    "cuts",
+    "compares",
+    "_lookup",
+)
 
 
 class FeatureEncoder:
@@ -97,7 +107,10 @@ class FeatureEncoder:
             for _ in range(widths[name])
         ]
         self._slot_order = np.argsort(encoded_columns, kind="stable")
-        self.cuts = {f.name: cuts for f in self.schema.features if (cuts := f.cuts(widths[f.name]))}
+        slots = {name: fields[0].slots for name, fields in self.fields_of.items()}
+        self.cuts = {f.name: cuts for f in self.schema.features if (cuts := f.cuts(slots[f.name]))}
+        # By field, the other column that it compares its own with.
+        self.compares = {field: name for e in self._encodings for field, name in e.compares.items()}
         self.__dict__.pop("_encode_packed", None)
 
     def _fingerprinted(self, feature: Feature) -> list[Field]:
@@ -120,9 +133,11 @@ class FeatureEncoder:
 
     def ids_of(self, name: str, values: Any) -> np.ndarray:
         """The id of each of a feature's values. For a list, a value is one item."""
+        return self.look_up(name, _tensor(Categorical(name), values)).numpy()
+
+    def look_up(self, name: str, text: tf.Tensor) -> tf.Tensor:
         feature = self._with_vocabulary(name)
-        text = _tensor(Categorical(name), values)
-        return self._lookup(tf.strings.strip(text), feature, self._lookup.owner(feature)).numpy()
+        return self._lookup(tf.strings.strip(text), feature, self._lookup.owner(feature))
 
     def _with_vocabulary(self, name: str) -> Tokens:
         feature = self.schema[name]
@@ -160,7 +175,7 @@ class FeatureEncoder:
         """The batch for raw columns, given as in a request or as `tfctr.data.read` takes them."""
         tensors = self._tensors(columns)
         tensors |= self._fixed_columns(tensors, tf.shape(next(iter(tensors.values())))[0])
-        batch = self._join(lambda encoding: encoding([tensors[name] for name in encoding.columns]))
+        batch = self._join(lambda encoding: encoding([tensors[name] for name in encoding.inputs]))
         return batch if "values" in batch else {**batch, "values": tf.ones_like(batch["ids"], tf.float32)}
 
     def encode_shared(self, columns: Mapping[str, Any]) -> tuple[Tensors, tf.Tensor]:
@@ -172,10 +187,22 @@ class FeatureEncoder:
         rows = tf.reduce_max(lengths) * tf.sign(tf.reduce_min(lengths))  # N may be 0.
 
         def encode(encoding: Encoding) -> Encoded:
-            own_lengths = tf.gather(lengths, list(map(names.index, encoding.columns)))
-            return encoding.shared([tensors[name] for name in encoding.columns], own_lengths, rows)
+            own_lengths = tf.gather(lengths, list(map(names.index, encoding.inputs)))
+            return encoding.shared([tensors[name] for name in encoding.inputs], own_lengths, rows)
 
-        return self._join(encode, by_slot=True), tf.gather(lengths, self.slot_columns) == 1
+        shared = tf.gather(lengths, self.slot_columns) == 1
+        if self.compares:
+            others = self.slot_columns.copy()
+            for field, name in self.compares.items():
+                others[self.layout.slots(field)] = names.index(name)
+            shared &= tf.gather(lengths, others) == 1
+        return self._join(encode, by_slot=True), shared
+
+    def rematched(self, ids: Any) -> Any:
+        """Encoded ids in which a candidate was replaced, with how the histories match it worked out anew."""
+        for encoding in self._encodings:
+            ids = encoding.rematched(ids, self.layout)
+        return ids
 
     def encode(self, batch: pa.RecordBatch, count_cuts: bool = True) -> dict[str, np.ndarray]:
         """The batch for rows of `tfctr.data.read`. Each distinct category is looked up once.
@@ -243,7 +270,7 @@ class FeatureEncoder:
                 [x.unpack() if isinstance(x, PackedStrings) else x for x in parts] for parts in inputs
             )
             columns = dict(zip(self.fields_of, unpacked, strict=True))
-            return self._join(lambda encoding: encoding.bulk([columns[name] for name in encoding.columns]))
+            return self._join(lambda encoding: encoding.bulk([columns[name] for name in encoding.inputs]))
 
         def spec(part: Any) -> tf.TensorSpec:
             tensor = tf.constant(part)

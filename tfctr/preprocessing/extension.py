@@ -45,7 +45,7 @@ def extend(
             if field.shares:
                 continue
             ids = np.arange(field.size)
-            if feature.name in unhashed:
+            if feature.name in unhashed and field.name == feature.vocabulary:
                 positions = old_positions[new_starts[index] : new_starts[index + 1]]
                 ids[FIRST_VALUE:] = np.where(positions < 0, -1, positions - old_starts[index] + FIRST_VALUE)
             old_rows[new.layout.rows(field.name)] = np.where(
@@ -69,3 +69,5 @@ def check_extensible(old: Schema, new: Schema) -> None:
             )
     if old.task != new.task:
         raise InputError(f"The old model's task is {old.task}, and a warm start keeps it. Train afresh.")
+    if (old.objective.columns, old.nested) != (new.objective.columns, new.nested):
+        raise InputError("A warm start keeps the old model's labels and classes. Train afresh.")

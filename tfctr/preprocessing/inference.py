@@ -24,6 +24,7 @@ from tfctr.features.separators import likeliest_separator
 from tfctr.features.timestamp import as_time
 from tfctr.names import column_name, column_names, match_names, no_such_column, shorten
 from tfctr.preprocessing.choice import choose_feature
+from tfctr.preprocessing.histories import find_histories
 from tfctr.preprocessing.one_log import check_one_log, lacking
 from tfctr.preprocessing.rechecking import FEW_VALUES, profiles_of
 from tfctr.registry import DEFAULT_TASK, FEATURES
@@ -65,7 +66,7 @@ class Inference:
 def infer_schema(
     source: Any,
     *,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     task: str = DEFAULT_TASK,
     weight: str | None = None,
     trials: str | None = None,
@@ -75,6 +76,7 @@ def infer_schema(
     categorical: Sequence[str] = (),
     numeric: Sequence[str] = (),
     multi_valued: Sequence[str] = (),
+    sequence: Mapping[str, str] | None = None,
     positive: str | None = None,
     encoding: str | None = None,
     skip_bad_rows: bool = False,
@@ -86,11 +88,14 @@ def infer_schema(
     [('click', 'label'), ('site_id', 'categorical'), ('price', 'numeric')]
     """
     told = {"ignore": ignore, "categorical": categorical, "numeric": numeric, "multi-valued": multi_valued}
+    histories = dict(sequence or {})
     kinds = [(name, kind) for kind, given in told.items() for name in column_names(given)]
-    steering = zip(ROLES, (label, weight, trials, group, time), strict=True)
-    roles = {role: column_name(name) for role, name in steering if name not in (None, "")}
-    named = list(dict.fromkeys([*roles.values(), *(name for name, _ in kinds)]))
+    kinds += [(name, "sequence") for name in histories]
     check_encoding(encoding)
+    labels = label_names(source, label, encoding)
+    steering = zip(ROLES[1:], (weight, trials, group, time), strict=True)
+    roles = {role: column_name(name) for role, name in steering if name not in (None, "")}
+    named = list(dict.fromkeys([*labels, *roles.values(), *(name for name, _ in kinds), *filter(None, histories.values())]))
     opened = open_tables(source, None, named, encoding)
     tables = [table for table in opened if table.columns]
     if not tables:
@@ -101,10 +106,11 @@ def infer_schema(
         return dataclasses.replace(found, schema=found.schema.read_with(positive=positive, encoding=encoding))
 
     spelt = _resolve(named, tables)
-    roles = {role: spelt[name] for role, name in roles.items()}
-    forced = _one_kind_each([(spelt[name], kind) for name, kind in kinds], roles)
+    labels, roles = [spelt[name] for name in labels], {role: spelt[name] for role, name in roles.items()}
+    forced = _one_kind_each([(spelt[name], kind) for name, kind in kinds], labels, roles)
+    histories = {spelt[name]: spelt.get(target, "") for name, target in histories.items()}
     ignored = [name for name, kind in forced.items() if kind == "ignore" and name not in roles.values()]
-    check_one_log(tables, roles, forced, ignored)
+    check_one_log(tables, labels, roles.values(), forced, ignored)
     sample = draw_sample(tables, ignored, skip_bad_rows)
     share_columns(tables)
     homes = every_column(tables)
@@ -121,25 +127,45 @@ def infer_schema(
             return kind.as_told(
                 _showing_lists(column, tables, skip_bad_rows) if kind.needs_sample else column
             ), "as told"
+        if name in labels:
+            return None, "as told"
         if name in dates:
             return None, "the partition's date"
         if name in first.partitions and len({table.partitions.get(name) for table in tables}) == 1:
             return None, "constant"
-        return _choose_with_roles(profiles[name], roles)
+        feature, reason = _choose_with_roles(profiles[name], roles)
+        if name in histories.values() and not (feature and feature.vocabulary):
+            return Categorical(name), "as told"
+        return feature, reason
 
     choices = {name: choose(name) for name in homes}
+    choices |= find_histories(choices, sample.columns, histories, bags={*forced, *histories.values()})
     features = [feature for feature, _ in choices.values() if feature]
     if not features:
         reasons = "; ".join(f"{name}: {reason}" for name, (_, reason) in list(choices.items())[:20])
         raise InputError(f"{first.name} has no column to predict from ({reasons}).")
     absent = lacking(tables, list(homes))
     options: dict[str, Any] = {"task": task, "columns": () if first.has_header else first.columns, **roles}
-    schema = Schema(features=features, optional=[f.name for f in features if f.name in absent], **options)
+    schema = Schema(
+        label=tuple(labels) or None,
+        features=features,
+        optional=[f.name for f in features if f.name in absent],
+        **options,
+    )
     schema = schema.read_with(positive=positive, encoding=encoding)
     notes = {name: f"; not in {name_of(files)}" for name, files in absent.items()}
     columns = [_report(schema, n, choices[n][1] + notes.get(n, ""), profiles.get(n)) for n in choices]
     guessed = [f.name for f in features if f.name not in spelt.values()]
     return Inference(schema, columns, guessed, _unsure(schema, [profiles[name] for name in guessed], sample))
+
+
+def label_names(source: Any, label: Any, encoding: str | None) -> list[str]:
+    """The columns that `label` means. Commas separate them, unless a column has that very name."""
+    names = [] if label in (None, "") else list(column_names(label))
+    if len(names) != 1 or "," not in names[0]:
+        return names
+    parts = [name.strip() for name in names[0].split(",") if name.strip()]
+    return names if match_names(names, list(every_column(open_tables(source, None, [], encoding)))) else parts
 
 
 def _profile(name: str, sample: Sample, table: Table) -> Profile:
@@ -167,14 +193,14 @@ def _showing_lists(column: Profile, tables: Sequence[Table], skip_bad_rows: bool
 
 def describe(schema: Schema) -> list[Column]:
     """The records of `Inference.columns` for a schema that was given."""
-    roles = [getattr(schema, role) for role in ROLES]
+    roles = [name for _, name in schema.roles]
     names = dict.fromkeys(filter(None, [*schema.columns, *roles, *(f.name for f in schema.features)]))
     return [_report(schema, name, "by the schema", None) for name in names]
 
 
 def _report(schema: Schema, name: str, reason: str, profile: Profile | None) -> Column:
     kinds = [feature.kind for feature in schema.features if feature.name == name]
-    role = ", ".join(kinds + [role for role in ROLES if getattr(schema, role) == name]) or LEFT_OUT
+    role = ", ".join(kinds + [role for role, own in schema.roles if own == name]) or LEFT_OUT
     if profile is None:
         return Column(name, role, reason)
     example = shorten(profile.text[0].as_py(), 40) if profile.distinct else ""
@@ -207,8 +233,10 @@ def _resolve(named: Sequence[str], tables: Sequence[Table]) -> dict[str, str]:
     return spelt
 
 
-def _one_kind_each(kinds: Sequence[tuple[str, str]], roles: dict[str, str]) -> dict[str, str]:
-    uses = {name: role for role, name in roles.items() if role == "label"}
+def _one_kind_each(
+    kinds: Sequence[tuple[str, str]], labels: Sequence[str], roles: dict[str, str]
+) -> dict[str, str]:
+    uses = dict.fromkeys(labels, "label")
     for name, use in [*((name, role) for role, name in roles.items() if role in NEVER_FEATURES[1:]), *kinds]:
         if uses.setdefault(name, use) != use:
             raise InputError(f'Column "{name}" is given to both --{uses[name]} and --{use}. Choose one.')

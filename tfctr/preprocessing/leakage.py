@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from tfctr.features.profile import JUDGED_LISTS, evenly
 from tfctr.metrics import auc
 from tfctr.names import shorten
 from tfctr.schema import Schema
+from tfctr.tasks.label import Label, label_array
 from tfctr.values.columns import plain
 from tfctr.values.numbers import matches
 
@@ -31,6 +33,7 @@ _NO_LOG_LOSS, _NO_SQUARED_ERROR = 0.1, 0.01  # As shares of a constant's.
 _STRAYS = 0.02  # Of the negatives that chance would give. Not 0: a few purchases follow no click.
 _UNSET_VALUES = 5  # With more usual values than these, a column holds ids, and one user may click on all.
 _BY_CHANCE = 1e-7
+_ALWAYS, _SELDOM = 0.98, 0.25  # shares of the rows
 
 
 class Leak(NamedTuple):
@@ -47,23 +50,37 @@ class _Labels(NamedTuple):
 
 def find_leaks(batches: Iterable[pa.RecordBatch], schema: Schema) -> list[Leak]:
     """The features that alone predict the label almost perfectly, or are set only where it is above 0."""
-    drawn = _sample(batches)
-    if drawn is None:
-        return []
-    rows, weights = drawn
+    samples, found = [_Sample(label) for label in schema.objective.labels], dict[str, Leak]()
+    for batch in batches:
+        for sample in samples:
+            sample.add(batch)
+    for sample in samples:
+        label = sample.label
+        own = (
+            dataclasses.replace(schema, label=label.name, task=label.task.name, nested=None)
+            if label.name
+            else schema
+        )
+        for leak in _leaks_in(*drawn, own) if (drawn := sample.drawn()) else ():
+            if leak.column not in found or leak.certain > found[leak.column].certain:
+                found[leak.column] = leak
+    return list(found.values())
+
+
+def _leaks_in(rows: pa.Table, weights: np.ndarray, schema: Schema) -> Iterator[Leak]:
     fitted = np.random.default_rng(0x1EA4).random(len(rows)) < 0.5
     labels = _Labels(np.asarray(rows[LABEL], np.float64), weights, fitted)
-    found = []
     for feature in schema.features:
         if feature.name in rows.column_names and not feature.is_whole_row:
             column = plain(rows[feature.name])
             values = _as_numbers(feature, column)
-            found.append(
-                _set_only_for_positives(feature, values, labels, schema)
+            if leak := (
+                _matches_only_for_positives(feature, rows, labels)
+                or _set_only_for_positives(feature, values, labels, schema)
                 or _lists_an_outcome(feature, column, labels, schema)
                 or _predicts_alone(feature, values, labels, schema)
-            )
-    return list(filter(None, found))
+            ):
+                yield leak
 
 
 def stop_or_warn(leaks: Sequence[Sequence], schema: Schema, guessed: Collection[str]) -> list[str]:
@@ -93,23 +110,52 @@ def _how_to_keep(features: Sequence[Feature]) -> str:
     return f"the file from `tfctr inspect DATA --output schema.toml` as --schema, or {options}"
 
 
-def _sample(batches: Iterable[pa.RecordBatch]) -> tuple[pa.Table, np.ndarray] | None:
-    """Positives and negatives are sampled apart, so that no rare click is lost. With the rows' weights."""
-    positives, negatives = Reservoir(_SAMPLE_ROWS), Reservoir(_SAMPLE_ROWS)
-    for batch in batches:
-        if LABEL not in batch.schema.names:
-            return None
-        positive = batch[LABEL].to_numpy() > 0
-        positives.add(batch, positive)
+class _Sample:
+    """Positives and negatives are sampled apart, so that no rare click is lost."""
+
+    def __init__(self, label: Label) -> None:
+        self.label, self._positives, self._negatives = label, Reservoir(_SAMPLE_ROWS), Reservoir(_SAMPLE_ROWS)
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        labels = label_array(batch[LABEL]) if LABEL in batch.schema.names else np.ones(len(batch))
+        counts, own = self.label.rows(labels), np.nan_to_num(self.label.part(labels))
+        batch = batch.select([name for name in batch.schema.names if name != LABEL]).append_column(
+            LABEL, pa.array(own)
+        )
+        self._positives.add(batch, counts & (own > 0))
+        negative = counts & (own <= 0)
         # The rarer the clicks, the more negatives it takes to see that a column is never set in them.
-        odds = (negatives.seen + (~positive).sum()) / max(positives.seen, 1)
-        negatives.size = int(np.clip(100 * odds, _SAMPLE_ROWS, _MOST_NEGATIVES))
-        negatives.add(batch, ~positive)
-    held = [(batch, 1 / sample.share) for sample in (positives, negatives) for batch in sample.batches()]
-    if not held:
+        odds = (self._negatives.seen + negative.sum()) / max(self._positives.seen, 1)
+        self._negatives.size = int(np.clip(100 * odds, _SAMPLE_ROWS, _MOST_NEGATIVES))
+        self._negatives.add(batch, negative)
+
+    def drawn(self) -> tuple[pa.Table, np.ndarray] | None:
+        """The rows, and their weights."""
+        held = [
+            (b, 1 / sample.share) for sample in (self._positives, self._negatives) for b in sample.batches()
+        ]
+        if not held:
+            return None
+        weights = np.concatenate([np.full(len(batch), weight) for batch, weight in held])
+        return pa.Table.from_batches([batch for batch, _ in held]), weights
+
+
+def _matches_only_for_positives(feature: Feature, rows: pa.Table, labels: _Labels) -> Leak | None:
+    """A history that was saved after the click holds the clicked item."""
+    positive, matched = labels.values > 0, feature.matched_rows(rows)
+    if not matched or positive.sum() < 2 * _LEAST_ROWS:
         return None
-    weights = np.concatenate([np.full(len(batch), weight) for batch, weight in held])
-    return pa.Table.from_batches([batch for batch, _ in held]), weights
+    if positive.all():  # Other rows' histories stand for the negatives.
+        others = rows[feature.name].take(np.random.default_rng(0).permutation(len(rows)))
+        usual = feature.matched_rows(rows.drop_columns(feature.name).append_column(feature.name, others))
+    else:
+        usual = {says: holds[~positive] for says, holds in matched.items()}
+    for says, holds in matched.items():
+        if (among := holds[positive].mean()) >= _ALWAYS and (elsewhere := usual[says].mean()) <= _SELDOM:
+            finding = f'Column "{feature.name}" {says} in {among:.0%} of the positive rows'
+            finding += f", and in {elsewhere:.0%} of the others."
+            return Leak(feature.name, finding, certain=True)
+    return None
 
 
 def _as_numbers(feature: Feature, column: pa.Array) -> np.ndarray:
@@ -166,7 +212,7 @@ def _only_for_positives(chosen: np.ndarray, labels: _Labels, schema: Schema) -> 
     positive = labels.values > 0
     rate = np.average(positive, weights=labels.weights)
     hits, misses = int((chosen & positive).sum()), int((chosen & ~positive).sum())
-    if not hits or rate >= (1 if schema.objective.has_classes else 0.5):
+    if not hits or schema.classes or rate >= (1 if schema.objective.has_classes else 0.5):
         return None
     if np.average(~positive[chosen], weights=labels.weights[chosen]) > _STRAYS * (1 - rate):
         return None

@@ -28,7 +28,7 @@ class Lookup:
 
     def __init__(self, schema: Schema, fitted: Mapping[str, Fitted], entries: pa.Table) -> None:
         self._names = [feature.name for feature in schema.features]
-        self._fitted = fitted
+        self.schema, self.fitted = schema, fitted
         self._buckets = np.array([getattr(f, "hash_buckets", None) or 0 for f in schema.features])
         self._starts = vocabulary_starts(entries, schema)
         owners = np.arange(len(self._names))
@@ -64,7 +64,7 @@ class Lookup:
 
     def treatment(self, feature: Tokens) -> tuple[bool, bool]:
         """Whether `.0` is dropped, and whether ids are hashed. One call serves features that agree."""
-        return self._fitted[feature.vocabulary]["whole_numbers"], bool(self._buckets[self.owner(feature)])
+        return self.fitted[feature.vocabulary]["whole_numbers"], bool(self._buckets[self.owner(feature)])
 
     def field(self, feature: Tokens, slots: int = 1) -> Field:
         owner = self.owner(feature)
@@ -73,6 +73,12 @@ class Lookup:
 
     def __call__(self, text: tf.Tensor, like: Tokens, owners: tf.Tensor | np.ndarray | int) -> tf.Tensor:
         """The id of each text in the vocabulary `owners`, which broadcasts against it."""
+        return self.with_keys(text, like, owners)[0]
+
+    def with_keys(
+        self, text: tf.Tensor, like: Tokens, owners: tf.Tensor | np.ndarray | int
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The ids, and hashes that tell apart the texts which share one."""
         whole_numbers, hashed = self.treatment(like)
         if whole_numbers and not like.is_whole_row:
             text = tf.strings.regex_replace(text, POINT_ZERO, r"\1")
@@ -82,9 +88,9 @@ class Lookup:
         else:  # The table takes only a list.
             ids = tf.reshape(self.table.lookup(tf.reshape(keys, [-1])), [-1, text.shape[1]])
         if not hashed:
-            return ids
+            return ids, keys
         buckets = tf.cast(fingerprint(text) % tf.gather(self._buckets, owners), tf.int32)
-        return tf.where(ids == UNSEEN, FIRST_VALUE + buckets, ids)
+        return tf.where(ids == UNSEEN, FIRST_VALUE + buckets, ids), keys
 
     def _keys(self, text: tf.Tensor, owners: tf.Tensor | np.ndarray | int) -> tf.Tensor:
         # Not the owner's fingerprint: owner 1's text "2" would then meet owner 2's "1".

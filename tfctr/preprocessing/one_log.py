@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from tfctr.data.sample import every_column
 from tfctr.data.table import Table
@@ -23,7 +23,11 @@ def lacking(tables: Sequence[Table], names: Sequence[str]) -> dict[str, list[Tab
 
 
 def check_one_log(
-    tables: Sequence[Table], roles: Mapping[str, str], named: Collection[str], ignored: Collection[str]
+    tables: Sequence[Table],
+    labels: Collection[str],
+    steering: Collection[str],
+    named: Collection[str],
+    ignored: Collection[str],
 ) -> None:
     """Every file needs the columns that steer training, and those of the first file that are not `named`."""
     first, homes = tables[0], every_column(tables)
@@ -36,9 +40,9 @@ def check_one_log(
     if all(name in ignored for name in homes):
         raise InputError(f"{first.name} has no column to predict from: all are ignored.")
     absent = lacking(tables, [name for name in homes if name not in ignored])
-    for name in filter(absent.__contains__, roles.values()):
+    for name in filter(absent.__contains__, [*labels, *steering]):
         table = absent[name][0]
-        if name == roles.get("label"):
+        if name in labels:
             raise InputError(not_one_log(table.name, name, homes[name].name))
         raise InputError(f"{no_such_column(table.name, name, table.all_columns)}\n{homes[name].name} has it.")
     for name, (table, *_) in absent.items():

@@ -19,6 +19,7 @@ from tfctr.features.base import Counted, Feature
 from tfctr.features.tokens import POINT_ZERO, WholeNumberCheck
 from tfctr.preprocessing.counting import COUNTS, add_up
 from tfctr.schema import Schema
+from tfctr.tasks.label import Label, by_label, label_array
 
 FORMAT_VERSION = 1
 
@@ -58,22 +59,47 @@ class Statistics:
         _register_counts(db, self.counts_file, self.summary["features"], fitted or self.summary["features"])
 
 
+class _LabelCounter:
+    """Over the rows that the label's output trains on."""
+
+    def __init__(self, label: Label) -> None:
+        self.label, self._sums, self._lowest, self._highest = label, np.zeros(5), np.inf, -np.inf
+        self.all_weights = 0.0
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        weights = batch[WEIGHT].to_numpy() if WEIGHT in batch.schema.names else np.ones(len(batch))
+        own = self.label.of({"labels": label_array(batch[LABEL]), "weights": weights}, given_parent=True)
+        self.all_weights += weights.sum(dtype=float)
+        labels, weights = own["labels"].astype(np.float64), own["weights"]
+        self._sums += [
+            len(labels),
+            *(x.sum(dtype=float) for x in (labels, labels**2, weights, weights * labels)),
+        ]
+        self._lowest, self._highest = labels.min(initial=self._lowest), labels.max(initial=self._highest)
+
+    def result(self) -> dict[str, Any]:
+        mean, mean_square, weight_mean, weighted_mean = self._sums[1:] / (self._sums[0] or 1)
+        return {
+            "label_mean": mean,
+            "label_deviation": max(mean_square - mean**2, 0.0) ** 0.5,
+            "label_range": [self._lowest, self._highest] if self._sums[0] else None,
+            "weighted_label_mean": weighted_mean / weight_mean if weight_mean else mean,
+        }
+
+
 def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder: Path) -> Statistics:
     counters = {feature.name: feature.counter() for feature in schema.features}
     names = list(counters)
     owner_of = {feature.name: names.index(feature.vocabulary) for feature in schema.with_vocabulary}
     unhashed = schema.unhashed
     whole = {owner: WholeNumberCheck() for owner in owner_of.values()}
-    rows, label_sums, latest, lowest, highest = 0, np.zeros(4), None, np.inf, -np.inf
+    rows, latest, labels = 0, None, list(map(_LabelCounter, schema.objective.labels))
     partial_counts = folder / "partial-counts.arrow"
     with pa.ipc.new_stream(str(partial_counts), COUNTS) as writer:
         for batch in batches:
             rows += len(batch)
-            if LABEL in batch.schema.names:
-                labels = batch[LABEL].to_numpy().astype(np.float64)
-                weights = batch[WEIGHT].to_numpy() if WEIGHT in batch.schema.names else np.ones_like(labels)
-                label_sums += [x.sum(dtype=float) for x in (labels, labels**2, weights, weights * labels)]
-                lowest, highest = labels.min(initial=lowest), labels.max(initial=highest)
+            for label in labels if LABEL in batch.schema.names else ():
+                label.update(batch)
             if TIME in batch.schema.names and len(batch):
                 latest = float(batch[TIME].to_numpy().max(initial=-np.inf if latest is None else latest))
             for name, counter in counters.items():
@@ -94,15 +120,11 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
     distinct = _merge_counts(partial_counts, features, folder)
     for owner in whole:
         features[names[owner]]["distinct"] = distinct.get(owner, 0)
-    mean, mean_square, weight_mean, weighted_label_mean = label_sums / rows
     summary = {
         "format_version": FORMAT_VERSION,
         "rows": rows,
-        "label_mean": mean,
-        "label_deviation": max(mean_square - mean**2, 0.0) ** 0.5,
-        "label_range": [lowest, highest] if lowest <= highest else None,
-        "weight_mean": weight_mean,
-        "weighted_label_mean": weighted_label_mean / weight_mean if weight_mean else mean,
+        **by_label({own.label.name: own.result() for own in labels}),
+        "weight_mean": labels[0].all_weights / rows,
         "latest_time": latest,
         "features": features,
     }

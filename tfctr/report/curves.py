@@ -19,12 +19,13 @@ _POINTS, _BINS, _CUTOFFS = 150, 10, (1, 2, 3, 5, 10, 20)
 
 
 def charts(run: Run) -> list[Chart]:
-    found = [_learning(run)]
+    found = [] if run.label and run.label.index else [_learning(run)]
     if run.main_rows is None:
         return found
     models = {"this model": thin(run.scored[run.main_rows], SCORED_ROWS)}
     if PUBLISHED in run.scored:
         models["published before"] = thin(run.scored[PUBLISHED], SCORED_ROWS)
+    models = {name: run.task.as_one_number(scored) for name, scored in models.items()}
     labels, _, weights = _arrays(models["this model"])
     if not weights.size:
         return found
@@ -40,6 +41,12 @@ def charts(run: Run) -> list[Chart]:
         "roc": (roc, _ROC, chance(0, 1), "xy"),
         "precision": (precision_recall, _PRECISION, chance(rate, rate), "xy"),
         "rate calibration": (calibration, (*_CALIBRATION, "predicted rate", "actual rate"), perfect, "xy"),
+        "confidence": (
+            calibration,
+            (*_CALIBRATION, "chance of the likeliest class", "accuracy"),
+            perfect,
+            "xy",
+        ),
         "lift": (lift, _LIFT, chance(1, 1), "x"),
         "rates": (_histogram(lambda y, p: p, both), _PREDICTIONS, None, "xy"),
         "calibration": (calibration, (*_CALIBRATION, "mean prediction", "mean label"), perfect, ""),
@@ -141,6 +148,6 @@ def _learning(run: Run) -> Chart:
             Line("best", "mark", [epochs[best]], [validation[best]]),
         ]
         note = f"The best weights are those of epoch {epochs[best]:.3g}."
-    if run.task.has_classes and run.data.calibration[1]:
+    if run.data.task.has_classes and run.data.calibration[1]:
         note += " These losses are of the down-sampled rows."
     return Chart("Learning", note, "epoch", name, lines)

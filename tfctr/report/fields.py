@@ -10,7 +10,7 @@ import numpy as np
 from tfctr.chunks import Chunk, batch_of, thin, thinned
 from tfctr.explain import pair_strengths, permutation_importance
 from tfctr.models import CTRModel
-from tfctr.models.scorer import numbers_a_slot
+from tfctr.models.scorer import Scorer, numbers_a_slot
 from tfctr.preprocessing.datasets import encode_chunk
 from tfctr.report.run import Run, Unseen
 
@@ -45,7 +45,7 @@ def affordable_rows(run: Run, unseen: Unseen) -> Chunk | None:
     chunk = encode_chunk(run.data.encoder.encode, unseen.raw.take(places))
     if task.positives_only:
         return thin(task.for_training(chunk, np.random.default_rng(0)), most)
-    return {**chunk, "predictions": unseen.scored["predictions"][places]}
+    return chunk
 
 
 def _work_a_row(model: CTRModel) -> int:
@@ -57,8 +57,11 @@ def _work_a_row(model: CTRModel) -> int:
 def importance(run: Run, rows: Chunk) -> dict[str, float]:
     """A few hundred labels would be mostly noise, so the model's own predictions stand in for them."""
     model, encoder = run.trained.model, run.data.encoder
-    targets = rows["labels" if run.task.by_group else "predictions"]
-    rises = permutation_importance(model, encoder, batch_of(rows), targets, groups=rows.get("groups"))
+    predict, name = Scorer(model, encoder), run.label.name if run.label else None
+    targets = rows["labels"] if run.task.by_group else predict(batch_of(rows))
+    rises = permutation_importance(
+        predict, encoder, batch_of(rows), targets, groups=rows.get("groups"), label=name
+    )
     return {name: rise for name, rise in rises.items() if np.isfinite(rise)}
 
 
@@ -67,7 +70,7 @@ def pairs(run: Run, rows: Chunk) -> Pairs | None:
     layout = run.data.encoder.layout
     if layout.num_fields > _MOST_FIELDS:
         return None
-    strengths = pair_strengths(run.trained.model, batch_of(rows))
+    strengths = pair_strengths(run.trained.model, batch_of(rows), (run.label and run.label.index) or 0)
     if strengths is None or not strengths.max() > 0:
         return None
     kept = np.sort(np.argsort(-strengths.max(axis=1), kind="stable")[:_MAPPED_FIELDS])

@@ -24,10 +24,6 @@ from tfctr.terminal import measure_name
 
 
 def render_page(run: Run, now: datetime) -> str:
-    found = {name: estimates(run.task, scored, run.measures(name)) for name, scored in run.scored.items()}
-    unseen = run.unseen
-    rows = fields.affordable_rows(run, unseen) if unseen else None
-    importance = fields.importance(run, rows) if rows else {}
     return _template().render(
         run=run,
         now=now,
@@ -35,17 +31,29 @@ def render_page(run: Run, now: datetime) -> str:
         model=type(run.trained.model).__name__
         if (model := run.trained.settings.model) in MODELS.built_in
         else model,
-        before=found.pop(PUBLISHED, None),
-        estimates=found,
-        charts=charts(run),
-        unseen=unseen,
-        slices=slices(run, unseen, importance) if unseen else {},
-        explained_rows=len(rows["ids"]) if rows else 0,
-        importance=importance,
-        pairs=fields.pairs(run, rows) if rows else None,
+        labels=list(map(_findings, run.by_label)),
         coverage=fields.coverage(run),
         settings=_settings(run),
     )
+
+
+def _findings(run: Run) -> dict[str, Any]:
+    """For one label."""
+    found = {name: estimates(run.task, scored, run.measures(name)) for name, scored in run.scored.items()}
+    unseen = run.unseen
+    rows = fields.affordable_rows(run, unseen) if unseen else None
+    importance = fields.importance(run, rows) if rows else {}
+    return {
+        "run": run,
+        "before": found.pop(PUBLISHED, None),
+        "estimates": found,
+        "charts": charts(run),
+        "unseen": unseen,
+        "slices": slices(run, unseen, importance) if unseen else {},
+        "explained_rows": len(rows["ids"]) if rows else 0,
+        "importance": importance,
+        "pairs": fields.pairs(run, rows) if rows else None,
+    }
 
 
 def _settings(run: Run) -> list[tuple[str, str, bool]]:

@@ -48,6 +48,7 @@ def _slices_of(task: Task, unseen: Unseen, name: str) -> Iterator[Slice]:
         return
     for code in frequent:
         scored = take(unseen.scored, np.flatnonzero(np.repeat(codes == code, task.scored_copies)))
-        y, p, w = columns(scored["labels"], scored["predictions"], scored.get("weights"))
+        shown = task.as_one_number(scored)
+        y, p, w = columns(shown["labels"], shown["predictions"], scored.get("weights"))
         means = ratio(np.sum(w * y), w.sum()), ratio(np.sum(w * p), w.sum())
         yield Slice(column.dictionary[code].as_py(), int(counts[code]), *means, scoring.measure(task, scored))

@@ -1,13 +1,14 @@
-"""An export's predictions for a whole log, as a file."""
+"""An export's predictions or recommendations for a whole log, as a file."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tfctr import data
 from tfctr.data.ahead import run_ahead
@@ -15,12 +16,15 @@ from tfctr.data.writing import write_table
 from tfctr.errors import InputError
 from tfctr.machine import start_tensorflow
 from tfctr.names import listed, match_names
-from tfctr.schema import ROLES
+from tfctr.preprocessing.catalogue import has_items, read_items
+from tfctr.preprocessing.inference import infer_schema
+from tfctr.schema import Schema
+from tfctr.serving.columns import check_top, exclusions, request_columns, user_schema
 from tfctr.serving.folders import PathLike
-from tfctr.serving.metadata import read_schema
+from tfctr.serving.metadata import assets_path, read_schema
 from tfctr.terminal import logger, progress
 
-PREDICTION = "prediction"
+_USERS_AT_ONCE = 1024
 
 
 def write_predictions(
@@ -31,12 +35,13 @@ def write_predictions(
     skip_bad_rows: bool,
     encoding: str | None = None,
 ) -> None:
-    if PREDICTION in keep:
-        raise InputError(f'--keep cannot copy a column named "{PREDICTION}": the result has one.')
     schema = read_schema(model).read_with(encoding=encoding)
+    task = schema.objective
+    no_rows = task.named(np.empty((0, task.num_outputs) if task.columns else 0, np.float32))
+    _check_keep(keep, no_rows)
     rows = data.read(source, schema, labels=False, keep=keep, skip_bad_rows=skip_bad_rows, serving=True)
     rows.check_output(output)
-    in_training = match_names([*filter(None, (getattr(schema, role) for role in ROLES))], rows.unread)
+    in_training = match_names([name for _, name in schema.roles], rows.unread)
     if unused := [name for name in rows.unread if name not in in_training.values()]:
         logger.info(f"The model does not read the column(s) {listed(unused)}.")
     start_tensorflow(bulk=True)
@@ -46,7 +51,7 @@ def write_predictions(
 
     def predict(batch: pa.RecordBatch) -> pa.RecordBatch:
         return pa.record_batch(
-            {**{n: batch[data.kept(n)] for n in keep}, PREDICTION: predictor.predict_batch(batch)}
+            {**{n: batch[data.kept(n)] for n in keep}, **task.named(predictor.predict_batch(batch))}
         )
 
     def results() -> Iterator[pa.RecordBatch]:
@@ -56,9 +61,81 @@ def write_predictions(
                 yield result
                 advance(len(result))
         if result is None:  # No rows still get a header.
-            yield pa.record_batch(
-                {**{n: pa.array([], pa.string()) for n in keep}, PREDICTION: np.empty(0, np.float32)}
-            )
+            yield pa.record_batch({**{n: pa.array([], pa.string()) for n in keep}, **no_rows})
 
     write_table(results(), output)
     predictor.encoder.report_cuts()
+
+
+def write_recommendations(
+    model: PathLike,
+    source: Any,
+    output: PathLike | None,
+    top: int,
+    exclude: str | None,
+    keep: Sequence[str],
+    skip_bad_rows: bool,
+    encoding: str | None = None,
+) -> None:
+    """A line for each user and item. `exclude` names a column with a list of items to leave out."""
+    check_top(top)
+    items = read_items(assets).column_names if has_items(assets := assets_path(model)) else None
+    whole = read_schema(model).read_with(encoding=encoding)
+    schema = user_schema(whole, items)
+    empty = {"row": pa.int64(), "rank": pa.int64(), "item": pa.string(), "score": pa.float32()}
+    _check_keep(keep, empty)
+    rows = data.read(
+        source, schema, labels=False, keep=[*keep, *filter(None, [exclude])], skip_bad_rows=skip_bad_rows
+    )
+    rows.check_output(output)
+    lists = exclude and _list_column(source, exclude, whole, skip_bad_rows)
+    start_tensorflow(bulk=True)
+    from tfctr.saved_model.predictor import load
+
+    predictor = load(model)
+
+    def results() -> Iterator[pa.RecordBatch]:
+        first = 1
+        with progress("Recommending") as advance:
+            for users in (b[i : i + _USERS_AT_ONCE] for b in rows for i in range(0, len(b), _USERS_AT_ONCE)):
+                left_out = lists and pc.split_pattern(
+                    lists.convert(users[data.kept(exclude or "")]), lists.separator
+                )
+                found = predictor.recommend_columns(
+                    request_columns(users, schema),
+                    top,
+                    exclusions(left_out and left_out.to_pylist(), len(users)),
+                )
+                own, ranks = cells = np.nonzero(found["items"] != "")
+                lines = own + first, ranks + 1, found["items"][cells], found["scores"][cells]
+                columns = {
+                    name: pa.array(values, kind)
+                    for (name, kind), values in zip(empty.items(), lines, strict=True)
+                }
+                yield pa.record_batch(
+                    {**{name: users[data.kept(name)].take(own) for name in keep}, **columns}
+                )
+                first += len(users)
+                advance(len(users))
+        if first == 1:
+            yield pa.RecordBatch.from_pylist([], pa.schema(dict.fromkeys(keep, pa.string()) | empty))
+
+    write_table(results(), output)
+
+
+def _list_column(source: Any, name: str, schema: Schema, skip_bad_rows: bool) -> Any:
+    """As the model reads that column, if it does."""
+    known = [
+        feature for feature in schema.features if feature.joined_by and match_names([name], [feature.name])
+    ]
+    if known:
+        return known[0]
+    found = infer_schema(
+        source, multi_valued=[name], encoding=schema.encoding, skip_bad_rows=skip_bad_rows
+    ).schema
+    return found[match_names([name], [feature.name for feature in found.features])[name]]
+
+
+def _check_keep(keep: Sequence[str], results: Collection[str]) -> None:
+    if taken := [name for name in keep if name in results]:
+        raise InputError(f'--keep cannot copy a column named "{taken[0]}": the result has one.')

@@ -145,10 +145,10 @@ def _vector(lists: _Lists, feature: Feature) -> tf.Tensor:
 
 def _joined(lists: _Lists, feature: Feature, spellings: Spellings) -> tf.Tensor:
     def join(items: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-        present = tf.range(tf.shape(items)[-1]) < count
-        return tf.strings.reduce_join(tf.where(present, items + feature.joined_by, ""), axis=-1)
+        places = tf.range(tf.shape(items)[-1])
+        separated = tf.where(places > 0, feature.joined_by, "") + items
+        return tf.strings.reduce_join(tf.where(places < count, separated, ""), axis=-1)
 
-    # The encoder skips the empty item after the last separator.
     return join(lists.texts, lists.counts[..., :1]) + join(
         _as_text(lists.ints, [feature], spellings), lists.counts[..., 2:]
     )

@@ -14,13 +14,14 @@ import tensorflow as tf
 
 from tfctr.errors import InputError, TfctrError
 from tfctr.models.calling import probe
+from tfctr.preprocessing.catalogue import CATALOGUE_FILE, Catalogue
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.saved_model import quantization
 from tfctr.saved_model.pairing import check_pair
 from tfctr.saved_model.restorer import restore
 from tfctr.saved_model.signatures import write_saved_model
 from tfctr.saved_model.validator import InfraValidator
-from tfctr.saved_model.warmup import requests_for, write_warmup
+from tfctr.saved_model.warmup import recommend_requests, requests_for, write_warmup
 from tfctr.saved_model.weights import as_served
 from tfctr.serving import versions
 from tfctr.serving.columns import generated_rows, request_columns
@@ -67,10 +68,12 @@ def export(
             validator = stack.enter_context(contextlib.closing(InfraValidator())) if validate else None
             with as_served(model, quantize) as weights:
                 about = {**(metadata or {}), **_describe(model, encoder), "quantize": quantize}
-                write_saved_model(model, encoder, weights, staged)
-                _write_assets(staged / ASSETS, encoder, about, extra_files or {})
+                items = (extra_files or {}).get(CATALOGUE_FILE)
+                catalogue = Catalogue.load(Path(items).parent, encoder) if items else None
+                write_saved_model(model, encoder, weights, staged, catalogue)
+                _write_assets(staged / ASSETS, encoder, about, extra_files or {}, catalogue)
                 if validator:
-                    validator.check(staged, model, encoder)
+                    validator.check(staged, model, encoder, catalogue)
             with changing_lineage(directory) as lineage:
                 if last_check:
                     last_check(lineage)
@@ -114,7 +117,11 @@ def _model_config(model: keras.Model) -> Any:
 
 
 def _write_assets(
-    assets: Path, encoder: FeatureEncoder, about: Mapping[str, Any], extra_files: Mapping[str, PathLike]
+    assets: Path,
+    encoder: FeatureEncoder,
+    about: Mapping[str, Any],
+    extra_files: Mapping[str, PathLike],
+    catalogue: Catalogue | None,
 ) -> None:
     assets.mkdir()
     for name, source in extra_files.items():  # First, so that none replaces one of ours.
@@ -125,4 +132,5 @@ def _write_assets(
     encoder.save(assets)
     write_metadata(assets, about)
     rows = generated_rows(encoder.schema, _WARMUP_ROWS, missing=0.1)
-    write_warmup(assets, requests_for(request_columns(rows, encoder.schema), encoder.schema))
+    columns = request_columns(rows, encoder.schema)
+    write_warmup(assets, [*requests_for(columns, encoder.schema), *recommend_requests(columns, catalogue)])

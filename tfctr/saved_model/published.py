@@ -49,7 +49,7 @@ class Published:
         return dict(self.predictor.encoder.statistics)
 
     @property
-    def bounds(self) -> list[float] | None:
+    def bounds(self) -> list[Any] | None:
         """The lowest and the highest prediction. The model itself may need code that is not here."""
         return self.training.get("bounds") or (self.metadata["model"] or {}).get("config", {}).get("bounds")
 

@@ -15,26 +15,41 @@ from tfctr.backend.internals import all_layers
 from tfctr.models.base import reads_slots
 from tfctr.models.calling import gives_probabilities, plain_predictions, predictions, probe
 from tfctr.models.candidates import rank_candidates
+from tfctr.preprocessing.catalogue import Catalogue
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.saved_model.example_parser import boolean_spellings, parse_examples
+from tfctr.saved_model.recommender import Recommender
 from tfctr.saved_model.request_checks import checked_columns
 from tfctr.schema import Schema
-from tfctr.serving.columns import generated_rows
+from tfctr.serving.columns import generated_rows, recommend_inputs
 from tfctr.serving.descriptions import describe_inputs
 from tfctr.serving.folders import GRAPH_FILE
 
 Outputs = dict[str, tf.Tensor]
 
 
-def write_saved_model(model: keras.Model, encoder: FeatureEncoder, weights: list[Any], folder: Path) -> None:
+def write_saved_model(
+    model: keras.Model,
+    encoder: FeatureEncoder,
+    weights: list[Any],
+    folder: Path,
+    catalogue: Catalogue | None = None,
+) -> None:
+    columns = encoder.schema.objective.columns
     module = tf.Module()
     module.weights = weights
     module.vocabularies = encoder.trackables
     module.score = tf.function(
-        lambda batch: predictions(model, batch), input_signature=[encoder.batch_spec], autograph=False
+        lambda batch: predictions(model, batch, columns),
+        input_signature=[encoder.batch_spec],
+        autograph=False,
     )
     aliases = _aliases(list(encoder.input_specs))
     signatures = _signatures(model, encoder, module.score, aliases)
+    inputs = {"serving_default": aliases, "rank": aliases}
+    if catalogue and (recommender := Recommender(catalogue, model, module.score)).features:
+        module.catalogue = recommender.variables
+        signatures["recommend"], inputs["recommend"] = _recommend(recommender, encoder)
     # What a user's own layers hold besides their weights.
     stored = set(map(id, module.variables))
     module.other_variables = [v for v in signatures["serving_default"].variables if id(v) not in stored]
@@ -48,14 +63,14 @@ def write_saved_model(model: keras.Model, encoder: FeatureEncoder, weights: list
         tf.saved_model.save(module, str(folder), signatures, options)
     finally:
         logging.root.removeHandler(placeholder)
-    _finish(folder / GRAPH_FILE, encoder.schema, aliases)
+    _finish(folder / GRAPH_FILE, encoder.schema, inputs)
 
 
 def _signatures(
     model: keras.Model, encoder: FeatureEncoder, score: Any, aliases: dict[str, str]
 ) -> dict[str, Any]:
     """Tracing is most of an export's time, so the signatures call one another."""
-    schema, names = encoder.schema, list(aliases)
+    schema, names, task = encoder.schema, list(aliases), encoder.schema.objective
     plain = reads_slots(model) and list(encoder.encode(generated_rows(schema, 1), count_cuts=False)) == [
         "ids"
     ]
@@ -73,17 +88,21 @@ def _signatures(
         return plain_predictions(model, batch["ids"]) if plain else score(encoder.completed(batch))
 
     def serving_default(*columns: tf.Tensor) -> Outputs:
-        return {"prediction": predict(encoder(named(columns)))}
+        return task.named(predict(encoder(named(columns))), keras.ops)
 
     def rank(*columns: tf.Tensor) -> Outputs:
         batch, shared = encoder.encode_shared(named(columns, may_share=True))
-        return {"prediction": rank_candidates(model, batch, shared, predict)}
+        return task.named(rank_candidates(model, batch, shared, predict), keras.ops)
 
     def examples(serialized: tf.Tensor) -> Outputs:
         columns = parse_examples(serialized, schema.served_features, spellings)
         return from_columns(*(columns[name] for name in names))
 
     def classify(serialized: tf.Tensor) -> Outputs:
+        if task.columns:
+            outputs = from_examples(serialized)
+            scores = tf.stack([outputs[name] for name in task.output_names], axis=1)
+            return {"classes": tf.broadcast_to(task.columns, tf.shape(scores)), "scores": scores}
         prediction = from_examples(serialized)["prediction"][:, None]
         if not has_classes:
             return {"scores": prediction}
@@ -99,13 +118,28 @@ def _signatures(
         score.get_concrete_function().graph, probe(model, encoder)
     )
     from_examples = traced(examples, tf.TensorSpec([None], tf.string, "examples"))
+    serialized = tf.TensorSpec([None], tf.string, "inputs")
     return {
         "serving_default": from_columns,
         "rank": traced(rank, *column_specs),
         "examples": from_examples,
-        "classify": traced(classify, tf.TensorSpec([None], tf.string, "inputs")),
-        "regress": traced(regress, tf.TensorSpec([None], tf.string, "inputs")),
+        "classify": traced(classify, serialized),
+        **({} if task.columns else {"regress": traced(regress, serialized)}),
     }
+
+
+def _recommend(recommender: Recommender, encoder: FeatureEncoder) -> tuple[Any, dict[str, str]]:
+    """The signature, and its inputs' aliases."""
+    specs = {feature.name: encoder.input_specs[feature.name] for feature in recommender.features}
+    names, (exclude, top) = list(specs), recommend_inputs(specs)
+    specs |= {exclude: tf.TensorSpec([None, None], tf.string), top: tf.TensorSpec([], tf.int32)}
+    aliases, schema = _aliases(list(specs)), Schema(features=[f.alone() for f in recommender.features])
+
+    def recommend(*inputs: tf.Tensor) -> Outputs:
+        return recommender(checked_columns(dict(zip(names, inputs[:-2], strict=True)), schema), *inputs[-2:])
+
+    named = (tf.TensorSpec.from_spec(spec, aliases[name]) for name, spec in specs.items())
+    return tf.function(recommend, autograph=False).get_concrete_function(*named), aliases
 
 
 def _aliases(names: list[str]) -> dict[str, str]:
@@ -123,19 +157,22 @@ def _aliases(names: list[str]) -> dict[str, str]:
     return aliases
 
 
-def _finish(file: Path, schema: Schema, aliases: dict[str, str]) -> None:
+def _finish(file: Path, schema: Schema, aliases: dict[str, dict[str, str]]) -> None:
     """Set what `tf.saved_model.save` has no option for."""
     saved = SavedModel.FromString(file.read_bytes())
     (graph,) = saved.meta_graphs
     descriptions = describe_inputs(schema)
-    for inputs in (graph.signature_def[signature].inputs for signature in ("serving_default", "rank")):
-        for name, alias in aliases.items():
+    for signature, own in aliases.items():
+        inputs = graph.signature_def[signature].inputs
+        for name, alias in own.items():
             if alias != name:
                 inputs[name].CopyFrom(inputs[alias])
                 del inputs[alias]
-            inputs[name].tensor_shape.dim[0].name = descriptions[name]
+            if name in descriptions and inputs[name].tensor_shape.dim:
+                inputs[name].tensor_shape.dim[0].name = descriptions[name]
     graph.signature_def["classify"].method_name = tf.saved_model.CLASSIFY_METHOD_NAME
-    graph.signature_def["regress"].method_name = tf.saved_model.REGRESS_METHOD_NAME
+    if "regress" in graph.signature_def:
+        graph.signature_def["regress"].method_name = tf.saved_model.REGRESS_METHOD_NAME
     for function in graph.graph_def.library.function:
         if "_rank_" not in function.signature.name:
             _keep_products_apart(function)

@@ -9,9 +9,10 @@ import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from tfctr.features.base import Feature
+from tfctr.preprocessing.catalogue import Catalogue
 from tfctr.schema import Schema
 from tfctr.serving import wire
-from tfctr.serving.columns import Columns
+from tfctr.serving.columns import Columns, exclusions, recommend_inputs
 from tfctr.serving.transport import Target
 
 WARMUP_FILE = "tf_serving_warmup_requests"
@@ -34,8 +35,23 @@ def requests_for(columns: Columns, schema: Schema) -> list[Request]:
         Request("serving_default", columns),
         Request("rank", columns),
         Request("examples", {"examples": examples}),
-        *(Request(signature, {"inputs": examples}) for signature in _EXAMPLE_LOGS),
+        *(
+            Request(signature, {"inputs": examples})
+            for signature in _EXAMPLE_LOGS
+            if signature != "regress" or not schema.objective.columns
+        ),
     ]
+
+
+def recommend_requests(columns: Columns, catalogue: Catalogue | None) -> list[Request]:
+    """For the first row's user, if there is such a signature."""
+    user = {name: x[:1] for name, x in columns.items() if catalogue and name not in catalogue.columns}
+    exclude, top = recommend_inputs(user)
+    return (
+        [Request("recommend", {**user, exclude: exclusions(None, 1), top: np.array(3, np.int32)})]
+        if user
+        else []
+    )
 
 
 def predict_request(request: Request, model: str = "") -> bytes:

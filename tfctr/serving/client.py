@@ -7,15 +7,26 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from tfctr.chunks import concatenate
 from tfctr.errors import InputError
 from tfctr.schema import Schema
-from tfctr.serving.columns import Columns, read_columns
+from tfctr.serving.columns import (
+    NO_CATALOGUE,
+    Columns,
+    alone_or_by_name,
+    check_top,
+    exclusions,
+    read_columns,
+    recommend_inputs,
+)
 from tfctr.serving.descriptions import schema_of_inputs
 from tfctr.serving.grpc_transport import GrpcTransport
 from tfctr.serving.rest_transport import RestTransport
 from tfctr.serving.transport import ServerError, Target, Transport
 
 T = TypeVar("T")
+
+_DEFAULT = "serving_default"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0  # seconds
 
 
@@ -45,23 +56,41 @@ class Client:
             raise InputError("timeout and max_rows must be above 0, and retries 0 or more.")
         self._transport = _connect(address, Target(model, version), timeout)
         self._retries, self._max_rows = retries, max_rows
-        self._schema: Schema | None = None
+        self._schemas: dict[str, Schema] = {}  # by signature
 
     @property
     def schema(self) -> Schema:
         """The features that the served model takes."""
-        if self._schema is None:
-            self._schema = schema_of_inputs(self._retrying(self._transport.input_descriptions))
-        return self._schema
+        return self._schema_of(_DEFAULT)
 
-    def predict(self, rows: Any) -> np.ndarray:
-        """One prediction a row: of a dict, a list of dicts, a dict of columns, a DataFrame or a file."""
-        return self._with_schema(lambda schema: self._send("serving_default", read_columns(rows, schema), {}))
+    def predict(self, rows: Any) -> Any:
+        """One prediction a row: of a dict, a list of dicts, a dict of columns, a DataFrame or a file.
 
-    def rank(self, shared: Mapping[str, Any], candidates: Any) -> np.ndarray:
+        For several labels or classes, it is a dict of such arrays, under the names of the outputs.
+        """
+        return self._with_schema(lambda schema: self._send(_DEFAULT, read_columns(rows, schema), {}))
+
+    def recommend(self, users: Any, top: int = 10, exclude: Any = None) -> dict[str, np.ndarray]:
+        """The catalogue's best "items" for each row of a user's columns, and their "scores", `[users, top]`.
+
+        `exclude` has a list of items for each user. Where too few are left, the rest are "" and -inf.
+        """
+        check_top(top)
+
+        def send(schema: Schema) -> Any:
+            columns = read_columns(users, schema)
+            exclude_input, top_input = recommend_inputs(columns)
+            if not (count := len(next(iter(columns.values())))):
+                return {"items": np.empty((0, top), object), "scores": np.empty((0, top), np.float32)}
+            columns[exclude_input] = exclusions(exclude, count)
+            return self._send("recommend", columns, {top_input: np.array(top, np.int32)})
+
+        return self._with_schema(send, "recommend")
+
+    def rank(self, shared: Mapping[str, Any], candidates: Any) -> Any:
         """One prediction a candidate. `shared` holds the other features' values, which are sent once."""
 
-        def send(schema: Schema) -> np.ndarray:
+        def send(schema: Schema) -> Any:
             common = [feature for feature in schema.features if feature.name in shared]
             own = [feature for feature in schema.features if feature.name not in shared]
             if not own:
@@ -80,25 +109,37 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _with_schema(self, send: Callable[[Schema], np.ndarray]) -> np.ndarray:
+    def _schema_of(self, signature: str) -> Schema:
+        if signature not in self._schemas:
+            inputs = self._retrying(self._transport.input_descriptions, signature)
+            if signature != _DEFAULT:
+                inputs = {f.name: inputs[f.name] for f in self.schema.features if inputs.get(f.name)}
+                if not inputs:
+                    raise InputError(NO_CATALOGUE)
+            self._schemas[signature] = schema_of_inputs(inputs)
+        return self._schemas[signature]
+
+    def _with_schema(self, send: Callable[[Schema], Any], signature: str = _DEFAULT) -> Any:
         """A refusal may mean that the server has moved on to a version with other features."""
-        remembered = self._schema
+        remembered = self._schemas.get(signature)
         try:
-            return send(self.schema)
+            return send(self._schema_of(signature))
         except (InputError, ServerError) as error:
             if remembered is None or getattr(error, "transient", False):
                 raise
-            self._schema = None
-            if self.schema == remembered:
+            self._schemas.clear()
+            if self._schema_of(signature) == remembered:
                 raise
-        return send(self.schema)
+        return send(self._schema_of(signature))
 
-    def _send(self, signature: str, columns: Columns, shared: Columns) -> np.ndarray:
-        parts = [np.empty(0, np.float32)]
+    def _send(self, signature: str, columns: Columns, shared: Columns) -> Any:
+        parts = []
         for start in range(0, len(next(iter(columns.values()))), self._max_rows):
             part = {name: values[start : start + self._max_rows] for name, values in columns.items()}
             parts.append(self._retrying(self._transport.predict, signature, {**shared, **part}))
-        return np.concatenate(parts)
+        return (
+            alone_or_by_name(dict(sorted(concatenate(parts).items()))) if parts else np.empty(0, np.float32)
+        )
 
     def _retrying(self, ask: Callable[..., T], *arguments: Any) -> T:
         for attempt in range(self._retries):

@@ -1,5 +1,7 @@
 """TensorFlow Serving's gRPC API. Its messages are written by field number, so no TensorFlow is imported."""
 
+import math
+
 import grpc
 import numpy as np
 
@@ -18,7 +20,7 @@ _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -
 
 # A TensorProto's fields, and its types.
 _DTYPE, _SHAPE, _CONTENT, _FLOATS, _STRINGS = 1, 2, 4, 5, 8
-_DTYPES = {"float32": 1, "float64": 2, "object": 7}
+_DTYPES = {"float32": 1, "float64": 2, "int32": 3, "object": 7}
 
 
 class GrpcTransport:
@@ -30,20 +32,17 @@ class GrpcTransport:
         else:
             self._channel = grpc.insecure_channel(host, _OPTIONS)
 
-    def input_descriptions(self) -> dict[str, str]:
+    def input_descriptions(self, signature: str) -> dict[str, str]:
         response = self._ask("GetModelMetadata", self._target.model_spec() + wire.field(2, "signature_def"))
         (signatures,) = wire.read(wire.read_map(response, 2)["signature_def"], 2)  # metadata -> Any.value
-        inputs = wire.read_map(wire.read_map(signatures, 1).get("serving_default", b""), 1)
+        inputs = wire.read_map(wire.read_map(signatures, 1).get(signature, b""), 1)
         # TensorInfo.tensor_shape.dim.name
         return {name: b"".join(wire.read(info, 3, 2, 2)[:1]).decode() for name, info in inputs.items()}
 
-    def predict(self, signature: str, columns: Columns) -> np.ndarray:
+    def predict(self, signature: str, columns: Columns) -> dict[str, np.ndarray]:
         inputs = wire.map_field(2, {name: _tensor(values) for name, values in columns.items()})
         response = self._ask("Predict", self._target.model_spec(signature) + inputs)
-        prediction = wire.read_map(response, 1)["prediction"]
-        # A server fills one of the two fields, and their bytes are alike.
-        numbers = wire.read(prediction, _CONTENT) + wire.read(prediction, _FLOATS)
-        return np.frombuffer(b"".join(numbers), "<f4")
+        return {name: _array(tensor) for name, tensor in wire.read_map(response, 1).items()}
 
     def close(self) -> None:
         self._channel.close()
@@ -58,5 +57,15 @@ class GrpcTransport:
 
 def _tensor(values: np.ndarray) -> bytes:
     dims = wire.field(2, *(wire.integer_field(1, size) for size in values.shape))
-    data = wire.field(_STRINGS, *values) if values.dtype == object else wire.field(_CONTENT, values.tobytes())
+    data = wire.field(_STRINGS, *values.flat) if values.dtype == object else wire.field(_CONTENT, values.tobytes())
     return wire.integer_field(_DTYPE, _DTYPES[values.dtype.name]) + wire.field(_SHAPE, dims) + data
+
+
+def _array(tensor: bytes) -> np.ndarray:
+    shape = [sum(wire.read(dim, 1)) for dim in wire.read(tensor, _SHAPE, 2)]
+    content = b"".join(wire.read(tensor, _CONTENT))
+    if wire.read(tensor, _DTYPE) != [_DTYPES["object"]]:
+        # A server fills one of the two fields, and their bytes are alike.
+        return np.frombuffer(content + b"".join(wire.read(tensor, _FLOATS)), "<f4").reshape(shape)
+    texts = wire.split_strings(content, math.prod(shape)) if content else wire.read(tensor, _STRINGS)
+    return np.array([text.decode() for text in texts], object).reshape(shape)

@@ -11,6 +11,7 @@ import urllib3
 from tfctr.errors import InputError
 from tfctr.serving.columns import Columns
 from tfctr.serving.transport import ServerError, Target
+from tfctr.tasks.base import PREDICTION
 
 _TRANSIENT = (408, 429, 502, 503, 504)
 
@@ -39,17 +40,22 @@ class RestTransport:
         self._url = parsed._replace(auth=None).url
         self._pool = urllib3.PoolManager(timeout=timeout, retries=False, maxsize=16)
 
-    def input_descriptions(self) -> dict[str, str]:
+    def input_descriptions(self, signature: str) -> dict[str, str]:
         signatures = self._ask("GET", "/metadata", "metadata")["signature_def"]["signature_def"]
-        inputs = signatures.get("serving_default", {}).get("inputs", {})
+        inputs = signatures.get(signature, {}).get("inputs", {})
         return {
             name: (info["tensor_shape"].get("dim") or [{}])[0].get("name", "")
             for name, info in inputs.items()
         }
 
-    def predict(self, signature: str, columns: Columns) -> np.ndarray:
+    def predict(self, signature: str, columns: Columns) -> dict[str, np.ndarray]:
         body = json.dumps(request_body(signature, columns), separators=(",", ":")).encode()
-        return np.array(self._ask("POST", ":predict", "outputs", body), np.float32)
+        outputs = self._ask("POST", ":predict", "outputs", body)
+        named = (
+            outputs if isinstance(outputs, dict) else {PREDICTION: outputs}
+        )  # One output comes with no name.
+        arrays = {name: np.array(values) for name, values in named.items()}
+        return {name: x.astype(object if x.dtype.kind == "U" else np.float32) for name, x in arrays.items()}
 
     def close(self) -> None:
         self._pool.clear()
@@ -73,7 +79,7 @@ class RestTransport:
         raise ServerError(f"{url} answered {response.status}: {text}", response.status in _TRANSIENT)
 
 
-def _plain(values: np.ndarray) -> list[Any]:
+def _plain(values: np.ndarray) -> Any:
     if values.dtype != np.float32:
         return values.tolist()
     # The shortest decimal that reads back as the same float32: 0.1, and not 0.10000000149011612.

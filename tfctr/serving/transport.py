@@ -35,9 +35,9 @@ class Target(NamedTuple):
 
 
 class Transport(Protocol):
-    def input_descriptions(self) -> dict[str, str]:
-        """The name of each default input's first dimension."""
+    def input_descriptions(self, signature: str) -> dict[str, str]:
+        """The name of each input's first dimension. There are none if the model has no such signature."""
 
-    def predict(self, signature: str, columns: Columns) -> np.ndarray: ...
+    def predict(self, signature: str, columns: Columns) -> dict[str, np.ndarray]: ...
 
     def close(self) -> None: ...

@@ -1,6 +1,8 @@
 """Protocol buffers by field number, for messages whose classes need TensorFlow or an optional package."""
 
 import functools
+import itertools
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -33,6 +35,16 @@ def read(message: bytes, *numbers: int) -> list[Any]:
 
 def read_map(message: bytes, number: int) -> dict[str, bytes]:
     return {read(entry, 1)[0].decode(): read(entry, 2)[0] for entry in read(message, number)}
+
+
+def split_strings(content: bytes, count: int) -> list[bytes]:
+    """A string tensor's `tensor_content`: each length as a varint, and then all of the bytes."""
+    lengths = re.match(rb"(?:[\x80-\xff]*[\x00-\x7f]){%d}" % count, content)
+    assert lengths
+    sizes = read(b"".join(b"\x08" + size for size in re.findall(rb"[\x80-\xff]*[\x00-\x7f]", lengths[0])), 1)
+    return [
+        content[start:end] for start, end in itertools.pairwise(itertools.accumulate([lengths.end(), *sizes]))
+    ]
 
 
 @functools.lru_cache(1024)  # A request has thousands of strings, of few lengths.

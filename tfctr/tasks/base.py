@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,11 +10,15 @@ import pyarrow as pa
 
 from tfctr import metrics
 from tfctr.chunks import Chunk
+from tfctr.errors import InputError
 from tfctr.lazy import keras
+from tfctr.names import listed
 from tfctr.registry import TASKS
+from tfctr.tasks.label import Label
 from tfctr.values.labels import FiniteLabels
 
 Tensor = Any
+PREDICTION = "prediction"
 
 
 class Task:
@@ -37,6 +41,8 @@ class Task:
     predicts_mean = True  # If not, as for a quantile, predictions are not calibrated to the labels' mean.
     standardises_labels = False  # The model trains on standardised labels, and predicts within their range.
 
+    has_named_classes = False  # The schema lists them, and the model has an output for each.
+    columns: tuple[str, ...] = ()  # the labels or classes, where predictions are [rows, columns]
     fused_loss: str | None = None  # "logistic" or "squared", if that is the training loss
     largest_fused_rate = 0.05
     penalty_strength: float | None = None  # in place of the model's own
@@ -48,6 +54,36 @@ class Task:
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             TASKS.add(cls.name, cls)
+
+    @classmethod
+    def for_classes(cls, classes: Sequence[str]) -> Task:
+        return cls()
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.columns) or 1
+
+    @property
+    def labels(self) -> list[Label]:
+        """What is calibrated, scored and gated, each on its own."""
+        return [Label(self)]
+
+    def label_named(self, name: str | None) -> Label:
+        """One of several labels, or else all of them as one."""
+        return next((label for label in self.labels if label.name == name), Label(self))
+
+    def output_named(self, name: str | None) -> int:
+        """The index of a label's or a class's output, by default the first."""
+        if name is not None and name not in self.columns:
+            known = (
+                f"the model's are {listed(self.columns)}" if self.columns else "the model has only one output"
+            )
+            raise InputError(f'There is no label or class "{name}" to choose: {known}.')
+        return 0 if name is None else self.columns.index(name)
+
+    def label_key(self, labels: np.ndarray) -> np.ndarray:
+        """One number a row, which is the same for rows with the same labels."""
+        return labels
 
     def label_reader(self) -> Callable[[pa.Array], pa.Array]:
         """A function from one file's raw labels to float32."""
@@ -71,6 +107,41 @@ class Task:
     def link(self, scores: np.ndarray) -> np.ndarray:
         """Raw scores as predictions."""
         return np.asarray(keras.activations.get(self.activation)(scores)) if self.activation else scores
+
+    def served(self, scores: np.ndarray, bounds: Any) -> np.ndarray:
+        """Calibrated scores as the trained model's predictions."""
+        return self.link(scores).clip(*bounds) if bounds else self.link(scores)
+
+    def finish(self, model: Any, bounds: Any) -> None:
+        """Make a model of raw scores give those."""
+        model.activation, model.bounds = keras.activations.get(self.activation), bounds
+
+    @property
+    def output_names(self) -> list[str]:
+        """What users get each of the model's outputs as."""
+        return [PREDICTION]
+
+    def named(self, predictions: Tensor, ops: Any = np) -> dict[str, Tensor]:
+        """All that users get, by name. `ops` is NumPy, or Keras's."""
+        return {
+            name: predictions[:, i] if self.columns else predictions
+            for i, name in enumerate(self.output_names)
+        }
+
+    def first_bias(self, sample: Chunk) -> np.ndarray:
+        """The scores that predict these rows' mean label."""
+        if not (self.activation and len(sample["labels"])):
+            return np.zeros(1)
+        mean = np.average(sample["labels"], weights=sample.get("weights"))
+        return np.array([self.shift_for_mean(np.zeros(1), None, float(mean))])
+
+    def as_means(self, labels: np.ndarray) -> np.ndarray:
+        """Labels as perfect predictions would give them."""
+        return labels
+
+    def as_one_number(self, scored: Chunk) -> Chunk:
+        """With one label and one prediction a row, for charts."""
+        return scored
 
     def slope(self, scores: np.ndarray) -> np.ndarray:
         return (self.link(scores + 1e-4) - self.link(scores - 1e-4)) / 2e-4
@@ -126,6 +197,10 @@ class Task:
     def at_true_rate(self, scored: Chunk) -> Chunk:
         """The rows as two models are compared on them."""
         return scored
+
+    def for_steps(self) -> Task:
+        """With no more than its loss needs."""
+        return self
 
     def for_training(self, chunk: Chunk, random: np.random.Generator) -> Chunk:
         return chunk

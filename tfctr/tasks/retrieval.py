@@ -22,6 +22,9 @@ class Retrieval(Ranking):
     def __init__(self, catalogue: Any = None, negatives: int = 4) -> None:
         self.catalogue, self.copies = catalogue, 1 + negatives
 
+    def for_steps(self) -> Ranking:
+        return Ranking()
+
     def for_training(self, chunk: Chunk, random: np.random.Generator) -> Chunk:
         return self.catalogue.with_negatives(chunk, self.copies - 1, random)
 

@@ -20,7 +20,7 @@ from tfctr.machine import free_memory
 from tfctr.model_names import options_of_model
 from tfctr.models import CTRModel, CustomModel
 from tfctr.models.base import DEFAULT_L2, reads_slots
-from tfctr.models.calling import ACTIVATIONS, SQUASHING, ends_in, gives_probabilities, predictions, probe
+from tfctr.models.calling import ACTIVATIONS, SQUASHING, ends_in, gives_probabilities, outputs_of, probe
 from tfctr.models.kind import kind_of
 from tfctr.optimizers import SparseAdam
 from tfctr.preprocessing.encoder import FeatureEncoder
@@ -97,11 +97,16 @@ class Builder:
 
     def _new(self, settings: Settings, layout: FeatureLayout) -> CTRModel:
         with _seeded(settings.seed):
-            model = kind_of(settings.model).build(layout, **_arguments(settings))
+            task, kind = self._encoder.schema.objective, kind_of(settings.model)
+            takes_outputs = task.columns and (
+                kind.network or "num_outputs" in options_of_model(settings.model)
+            )
+            outputs = {"num_outputs": task.num_outputs} if takes_outputs else {}
+            model = kind.build(layout, **_arguments(settings), **outputs)
             if not isinstance(model, keras.Model):
                 raise InputError(f"{settings.model} must return a keras.Model, and returns {model!r}.")
-            if not (reads_slots(model) and model.has_linear):
-                model = CustomModel(layout, model, self._ends_in_sigmoid(model))
+            if not (reads_slots(model) and model.has_linear and model.num_outputs == task.num_outputs):
+                model = CustomModel(layout, model, self._ends_in_sigmoid(model), task.columns)
         weights = {id(weight): weight for weight in model.trainable_weights}
         if any(key in self._used for key in weights):
             raise InputError(
@@ -112,18 +117,25 @@ class Builder:
         model.activation, model.bounds = keras.activations.get(None), None
         return model
 
-    def _ends_in_sigmoid(self, network: keras.Model) -> bool:
-        outputs = probe(network, self._encoder)  # A subclass makes its weights on this first call.
-        graph = self._graph(lambda batch: predictions(network, batch))
-        if gives_probabilities(graph, outputs, SQUASHING):
-            return True
-        task = self._encoder.schema.objective
-        if not (task.has_classes or task.by_group) and ends_in(graph, ACTIVATIONS):
-            raise InputError(
-                f"The model ends in an activation, and --task {task.name} needs a raw score. Remove it: "
-                "tfctr turns the score into the label's units and range."
-            )
-        return False
+    def _ends_in_sigmoid(self, network: keras.Model) -> list[bool]:
+        """For each tensor that it gives."""
+        task, outputs = (
+            self._encoder.schema.objective,
+            probe(network, self._encoder),
+        )  # A subclass is built now.
+        graph = self._graph(lambda batch: outputs_of(network, batch, task.columns))
+        parts = np.array_split(outputs.reshape(len(outputs), -1), len(graph.structured_outputs), axis=1)
+        found = [gives_probabilities(graph, part, SQUASHING, index) for index, part in enumerate(parts)]
+        for index, (is_chance, label) in enumerate(zip(found, task.labels, strict=False)):
+            own = label.task
+            if not (is_chance or own.has_classes or own.by_group) and ends_in(graph, ACTIVATIONS, index):
+                raise InputError(
+                    label.says(
+                        f"The model ends in an activation, and --task {own.name} needs a raw score. Remove "
+                        "it: tfctr turns the score into the label's units and range."
+                    )
+                )
+        return found
 
     def _digest(self, model: CTRModel, source: str) -> str:
         """The source alone would miss a change to a helper, or to a variable that the function reads."""
@@ -179,11 +191,11 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 def _tables_by_penalty(model: CTRModel) -> dict[str, list[FeatureEmbedding]]:
-    """A table of one number an id holds first-order weights, unless a model keeps it for another purpose."""
+    """A table of one number an output holds first-order weights, unless a model has another use for it."""
     others = [t for own in all_layers(model, CTRModel) for t in own.layers if t is not own.linear_embedding]
     found: dict[str, list[FeatureEmbedding]] = {"l2": [], "linear_l2": []}
     for table in all_layers(model, FeatureEmbedding):
-        found["linear_l2" if table.dim == 1 and table not in others else "l2"].append(table)
+        found["linear_l2" if table.dim == model.num_outputs and table not in others else "l2"].append(table)
     return found
 
 

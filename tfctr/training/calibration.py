@@ -15,7 +15,9 @@ import numpy as np
 from tfctr.chunks import Chunk, concatenate
 from tfctr.evaluation import scoring
 from tfctr.models.scorer import Scorer
+from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.tasks.base import Task
+from tfctr.tasks.label import Label
 from tfctr.training.data import Transformed
 from tfctr.training.downsampling import weigh_negatives
 
@@ -30,9 +32,10 @@ _DAILY_CHANGE = 0.15  # of the logit, or of a regression's deviation, from one w
 
 @dataclass
 class Calibrator:
-    """`kept` is the share of negatives that the encoded rows have."""
+    """For one label's output. `kept` is the share of negatives that the encoded rows have."""
 
     data: Transformed
+    label: Label
     kept: float
     is_warm: bool
     platt: bool
@@ -43,12 +46,14 @@ class Calibrator:
 
     def measure(self, model: Any, validation: Chunk) -> None:
         """Take what needs unseen rows from the model's `scores` for the validation rows."""
-        if not self._task.activation:  # Without one, being surer of some rows does not move the mean.
+        validation = self.label.of(validation, given_parent=True)
+        # With no activation, being surer of some rows does not move the mean.
+        if not (self._task.activation and self._task.predicts_mean and len(validation["labels"])):
             return
         if self.platt:
             weights = validation["weights"] / validation["weights"].mean()
             self.scale = platt_scaling(validation["scores"], validation["labels"], weights)[0]
-        shift = self._shift(self.scored(model, self._training_rows), self._rate)
+        shift = self._shift(self._own(model, self._training_rows), self._rate)
         if self.data.about["validation_by"] == "random":
             self._gaps = [self._gap(validation, shift)]
         elif self.kept < 1:  # Later rows have a rate of their own, but sampling makes the gap far larger.
@@ -57,20 +62,29 @@ class Calibrator:
 
     def calibration(self, model: Any) -> np.ndarray:
         """The scale and shift of the model's score."""
-        (scale, shift), label_mean = self.data.calibration, self._label_shift
+        (scale, shift), label_mean = self._calibration, self._label_shift
+        if self._task.has_named_classes:
+            task: Any = self._task
+            shifts = task.shifts_for_shares(
+                self._own(model, self._all_rows), _DAILY_CHANGE**-2 if self.is_warm else 1
+            )
+            return np.array([np.ones_like(shifts), shifts])
         if not self._task.predicts_mean:
             return np.array([scale, shift])
-        fitted = self._shift(scored := self.scored(model, self._all_rows), self._rate)
-        gaps = self._gaps
-        if len(self.data.held_out) >= _FEWEST_ROWS:
-            gaps = [*gaps, self._gap(self.scored(model, _first(self.data.held_out.sample(), _ROWS)), fitted)]
+        if not len(
+            (scored := self._own(model, self._all_rows))["labels"]
+        ):  # A day on which the label is empty.
+            return np.array([scale, shift])
+        fitted, gaps = self._shift(scored, self._rate), self._gaps
+        if held_out := self._enough(model, self.data.held_out, _FEWEST_ROWS, _ROWS):
+            gaps = [*gaps, self._gap(held_out, fitted)]
         fitted += (gap := _pooled(gaps))
         if self.is_warm:  # A few new rows say less about the rate than the previous model does.
             usual = shift - label_mean
             noise = self._noise(scored, fitted)
             fitted = usual + (fitted - usual) * _DAILY_CHANGE**2 / (_DAILY_CHANGE**2 + noise**2)
-        if self._recent_rows:
-            recent = self.scored(model, self._recent_rows)
+        # The rows that say best what the rate is now, if any do better than the whole log.
+        if recent := self._enough(model, self.data.validation if self._follows_file else self.data.recent, 1):
             own = self._shift(recent, np.average(recent["labels"], weights=recent["weights"]))
             own += 0.0 if self._follows_file else gap
             self.follows_recent_rows = bool(abs(own - fitted) > _SIGNIFICANT * self._noise(recent, fitted))
@@ -81,19 +95,30 @@ class Calibrator:
     def scored(self, model: Any, rows: Chunk) -> Chunk:
         """The rows' raw "scores", and "weights" that undo any sampling of negatives."""
         scorer = self._scorers.setdefault(id(model), Scorer(model, self.data.encoder))
-        scored = scoring.score(self._task, scorer, [rows])
+        scored = scoring.score(self.data.task, scorer, [rows])
         scores = scored.pop("predictions").astype(np.float64)
         return weigh_negatives(
             {"weights": np.ones(len(scores), np.float32), **scored, "scores": scores}, 1 / self.kept
         )
 
+    def _own(self, model: Any, rows: Chunk) -> Chunk:
+        return self.label.of(self.scored(model, rows), given_parent=True)
+
+    def _enough(self, model: Any, rows: EncodedRows, fewest: int, most: int | None = None) -> Chunk | None:
+        scored = self._own(model, _first(rows.sample(), most)) if len(rows) >= fewest else None
+        return scored if scored and len(scored["labels"]) >= fewest else None
+
     @property
     def _task(self) -> Task:
-        return self.data.task
+        return self.label.task
+
+    @property
+    def _calibration(self) -> Any:
+        return self.label.part(self.data.calibration)
 
     @property
     def _label_shift(self) -> float:
-        return self.data.calibration[1] if self._task.standardises_labels else 0.0
+        return self._calibration[1] if self._task.standardises_labels else 0.0
 
     @property
     def _follows_file(self) -> bool:
@@ -103,11 +128,11 @@ class Calibrator:
     @property
     def _rate(self) -> float:
         """The whole log's mean label, which is more exact than a sample's."""
-        mean, kept = self.data.about["label_mean"], self.data.about["file_rate"]
+        mean, kept = self.data.about["label_means"][self.label.name], self.data.about["file_rate"]
         return (
             mean / (mean + (1 - mean) / kept)
             if kept < 1
-            else (mean - self._label_shift) / self.data.calibration[0]
+            else (mean - self._label_shift) / self._calibration[0]
         )
 
     @cached_property
@@ -121,12 +146,6 @@ class Calibrator:
             return train
         count = len(train["ids"]) * len(validation) // len(self.data.train)
         return concatenate([train, _first(validation.sample(), count)])
-
-    @cached_property
-    def _recent_rows(self) -> Chunk | None:
-        """Those that say best what the rate is now, if any do better than the whole log."""
-        rows = self.data.validation if self._follows_file else self.data.recent
-        return rows.sample() if len(rows) else None
 
     def _shift(self, scored: Chunk, mean: float) -> float:
         return self._task.shift_for_mean(self.scale * scored["scores"], scored["weights"], mean)
@@ -173,5 +192,5 @@ def platt_scaling(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | 
     return optimize.minimize(objective, identity, jac=True).x
 
 
-def _first(shuffled: Chunk, count: int) -> Chunk:
+def _first(shuffled: Chunk, count: int | None) -> Chunk:
     return {key: array[:count] for key, array in shuffled.items()}

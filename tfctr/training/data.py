@@ -26,8 +26,8 @@ class Transformed:
         self.task = load_task(folder, self.encoder, negatives)
         sets = (EncodedRows(folder / name) for name in SETS)
         self.train, self.validation, self.recent, self.held_out = sets
-        self.bounds: list[float] | None = self.about["bounds"]
-        self.calibration: list[float] = self.about["calibration"]
+        self.bounds: list[Any] | None = self.about["bounds"]
+        self.calibration: list[Any] = self.about["calibration"]
 
     @property
     def validation_places(self) -> np.ndarray | None:

@@ -13,7 +13,8 @@ from tfctr.layout import FeatureLayout
 from tfctr.machine import has_bfloat16
 from tfctr.model_names import options_of_model
 from tfctr.models.kind import Log, kind_of
-from tfctr.settings import NETWORK_OPTIONS, Settings
+from tfctr.registry import FURTHER_MODELS
+from tfctr.settings import NETWORK_OPTIONS, Settings, unused_by
 from tfctr.tasks.base import Task
 from tfctr.training.building import Builder
 
@@ -39,14 +40,15 @@ def candidate_models(
 ) -> list[str]:
     """The models that a search tries, the one to beat first."""
     *others, last = given.possible_models
+    further = [] if given.model else [model for model in FURTHER_MODELS if not unused_by(model, given.given)]
 
     def is_worth_trying(model: str) -> bool:
         named = dataclasses.replace(given, model=model)
         return kind_of(model).is_worth_trying(
-            given, Log(layout, rows, True, _fuses(named, task, accelerated))
+            given, Log(layout, rows, True, _fuses(named, task, accelerated), len(task.labels))
         )
 
-    return [*filter(is_worth_trying, others), last]
+    return [*filter(is_worth_trying, others), last, *filter(is_worth_trying, further)]
 
 
 def _fuses(given: Settings, task: Task, accelerated: bool) -> bool:

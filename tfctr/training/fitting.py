@@ -162,6 +162,8 @@ class Fitter:
                 engine = graph_engine(model, task, new_optimizer(settings), settings)
         if self.warm_start:
             self.warm_start.apply(engine, self.data.calibration)
+        elif task.columns:
+            model.bias.assign(task.first_bias(self.data.train.sample()))
         elif task.activation:
             mean = self.data.encoder.statistics["weighted_label_mean"]
             model.bias.assign([task.shift_for_mean(np.zeros(1), None, mean) - math.log(settings.downsample)])

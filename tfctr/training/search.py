@@ -136,11 +136,12 @@ def search(fitter: Fitter, given: Settings) -> Fit:
     best = None
     for model in models:
         start = fitter.resolve(dataclasses.replace(given, model=model))
-        if model != models[-1] and builder.memory_needed(start, small=True) > free_memory():
+        if model != given.possible_models[-1] and builder.memory_needed(start, small=True) > free_memory():
             continue
         builder.check_memory(start, small=True)
         fit = _best_fit(fitter, given, start, moves_for(start), best.history.best_loss if best else math.inf)
-        if best is None or fit.history.best_loss < best.history.best_loss - kind_of(model).margin * abs(
+        margin = max(kind_of(model).margin - kind_of(best.settings.model).margin, _REAL_GAIN) if best else 0
+        if best is None or fit.history.best_loss < best.history.best_loss - margin * abs(
             best.history.best_loss
         ):
             best = fit

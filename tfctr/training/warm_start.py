@@ -35,6 +35,7 @@ _SHAPE = (
     "cross_layers",
     "cross_rank",
     "stacked",
+    "experts",
 )
 _CHECKED_ROWS, _SAME_ORDER = 256, 0.99
 _KEEPS_SHAPE = "A warm start keeps the model's shape."
@@ -103,7 +104,7 @@ class WarmStart:
         kept = {name: getattr(resolved, name) * chosen[name] / getattr(then, name) for name in names}
         return dataclasses.replace(resolved, **kept)
 
-    def apply(self, engine: Engine, calibration: list[float]) -> None:
+    def apply(self, engine: Engine, calibration: list[Any]) -> None:
         """`calibration` is what will turn the new model's score into the true one."""
         model, weights = engine.model, weights_of(engine.model)
         if not all(layer.survives_new_ids for layer in all_layers(model, CTRModel)):
@@ -126,9 +127,9 @@ class WarmStart:
                     f'The weight "{path}" has the shape {tuple(weight.shape)}, and not {old.shape}'
                 )
         # Start at the mean that was served, although the rows may now be sampled at another rate.
-        if not np.isclose(scale, calibration[0]):  # Platt's shift goes with its scale.
+        if not np.allclose(scale, calibration[0]):  # Platt's shift goes with its scale.
             _, shift = self._start.training.get("calibration", (scale, shift))
-        model.bias.assign_add([(shift - calibration[1]) / calibration[0]])
+        model.bias.assign_add(np.atleast_1d(np.subtract(shift, calibration[1]) / calibration[0]))
         if self._start.training and self._start.metadata["settings"]["model"] not in MODELS.built_in:
             self._require_same_predictions(model)
         state = engine.optimizer_state
@@ -155,7 +156,11 @@ class WarmStart:
         )
         values, added = np.ones(ids.shape, np.float32), [(0, 0), (0, layout.num_slots - old_slots)]
         before = self._start.predictor.score({"ids": old_ids, "values": values})
-        now = np.ravel(model({"ids": np.pad(ids, added), "values": np.pad(values, added)}))
+        scores = model({"ids": np.pad(ids, added), "values": np.pad(values, added)})
+        now = self._start.schema.objective.served(np.reshape(scores, before.shape), None).reshape(
+            len(ids), -1
+        )[:, 0]
+        before = before.reshape(len(ids), -1)[:, 0]
         inside = (before > before.min()) & (before < before.max())  # Bounds make ties.
         ranks = [x[inside].argsort().argsort() for x in (before, now)]
         if inside.sum() > _CHECKED_ROWS / 4 and np.corrcoef(ranks)[0, 1] < _SAME_ORDER:

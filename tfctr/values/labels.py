@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfctr.values.faults import refuse
+from tfctr.names import listed
+from tfctr.values.faults import FIX, BadValues, refuse
 from tfctr.values.ids import to_text
-from tfctr.values.numbers import NumberReader, to_float32
+from tfctr.values.numbers import NumberReader, to_float32, without_missing
 
 _NO_LABEL = "is no label: every row needs one"
 _NAME_THE_POSITIVE = "pass --positive VALUE with the label's value for a click"
@@ -63,9 +64,48 @@ class PositiveLabels:
     """1 for one value, in any case, and 0 for every other. `2.0` is `2`."""
 
     def __init__(self, positive: str) -> None:
-        self._positive = re.sub(_POINT_ZERO, r"\1", positive.lower())
+        self._positive = label_text(pa.array([positive.lower()]))[0]
 
     def __call__(self, values: pa.Array) -> pa.Array:
-        text = pc.replace_substring_regex(pc.utf8_lower(to_text(values)), _POINT_ZERO, r"\1")
+        text = pc.utf8_lower(label_text(values))
         refuse(pc.equal(text, ""), values, _NO_LABEL)
         return pc.equal(text, self._positive).cast(pa.float32())
+
+
+class ClassLabels:
+    """Each class's place among the model's, in any letter case."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._classes, self._known = classes, pc.utf8_lower(pa.array(classes, pa.string()))
+
+    def __call__(self, values: pa.Array) -> pa.Array:
+        text = pc.utf8_lower(label_text(values))
+        refuse(pc.equal(text, ""), values, _NO_LABEL)
+        places = pc.index_in(text, self._known)
+        fix = f"{FIX} For a new class, train into a new folder on rows that have it."
+        refuse(
+            places.is_null(), values, f"is not one of the model's classes ({listed(self._classes, 20)})", fix
+        )
+        return places.cast(pa.float32())
+
+
+class OptionalLabels:
+    """One of several labels, which is NaN where it is empty."""
+
+    def __init__(self, read: Callable[[pa.Array], pa.Array]) -> None:
+        self._read = read
+
+    def __call__(self, values: pa.Array) -> pa.Array:
+        given = without_missing(to_text(values)).is_valid().to_numpy(zero_copy_only=False)
+        labels = np.full(len(values), np.nan, np.float32)
+        try:
+            labels[given] = self._read(values.filter(given)) if given.any() else []
+        except BadValues as bad:
+            bad.rows = np.isin(np.arange(len(values)), np.flatnonzero(given)[bad.rows])
+            raise
+        return pa.array(labels)
+
+
+def label_text(values: pa.Array) -> pa.Array:
+    """`2.0` is `2`."""
+    return pc.replace_substring_regex(to_text(values), _POINT_ZERO, r"\1")

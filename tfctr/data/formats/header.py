@@ -216,8 +216,8 @@ def _names_by_position(records: Sequence[_Record], schema: Schema | None) -> lis
     width, known = _usual_width(records), list(schema.columns)
     if len(known) in (width, len(records[0].cells)):
         return known
-    if width == len(known) - 1 and schema.label in known:
-        return [name for name in known if name != schema.label]
+    if width == len(unlabelled := [name for name in known if name not in schema.labels]):
+        return unlabelled
     if all(_ends_empty(record, len(known)) for record in records):
         return known + _numbered(width)[len(known) :]
     # Reading then names the first line of another width.

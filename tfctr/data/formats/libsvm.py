@@ -46,7 +46,7 @@ class LibsvmTable(TextTable):
         lines = _content_lines(head)
         tokens = [token for line in lines for token in line.split(None, 4)[:4] if re.match(r"\d+:", token)]
         self.field_aware = 2 * sum(token.count(":") == 2 for token in tokens) > len(tokens)
-        self._label = (schema and schema.label) or "label"
+        self._label = schema.labels[0] if schema and schema.labels else "label"
         self._features = schema.features[0].name if schema and _expects_sparse(schema) else "features"
         self.columns, self._first_line = [self._features], "".join(lines[:1])
         if any(":" not in line.split(None, 1)[0] for line in lines):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -25,6 +25,7 @@ from tfctr.preprocessing.datasets import encode_chunk
 from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.saved_model.published import Published
 from tfctr.tasks.base import Task
+from tfctr.tasks.label import Label
 from tfctr.training.data import Transformed
 from tfctr.training.downsampling import weigh_negatives
 
@@ -39,8 +40,8 @@ class Evaluation:
     gate_rows: str | None = None  # which of those the gate judged by
     published: Chunk | None = None  # the published model on the gate's rows
     sample: RawSample | None = None  # some of the gate's rows as they were read
-    skill: gate.Skill | None = None
-    signal: Signal | None = None  # what the next run's data is expected to show
+    skills: dict[str, gate.Skill] = field(default_factory=dict)  # by label, as are the signals
+    signals: dict[str, Signal | None] = field(default_factory=dict)  # what the next run's data should show
     refusals: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)  # what speaks for the candidate
@@ -73,63 +74,73 @@ def evaluator(
             "The test file was trained or validated on, so its scores flatter and the gate ignores it."
         )
 
-    if unseen := [scored for name, scored in result.scored.items() if name in ("validation", gate_rows)]:
-        most = max(unseen, key=lambda scored: len(scored["labels"]))
-        result.skill, result.signal = (
-            gate.Skill.of(task, most),
-            Signal.of(task, most)._replace(on_new_rows=False),
-        )
-    result.signal = _next_signal(result.signal, check, published or job.start)
     result.refusals += map(describe_fault, check.faults)
-    if published is None:
-        _judge_first(result)
-    else:
-        _judge_data(result, check, published)
-        result.refusals += filter(None, _compare(result, job, examples, check, data, trained))
-    # Held-out rows come from the whole log, so they cannot judge a rate that was fitted to its end.
-    if (
-        task.has_classes
-        and gate_rows
-        and not (gate_rows == HELD_OUT and trained.about["follows_recent_rows"])
-    ):
-        result.refusals += filter(None, [gate.miscalibrated(result.scored[gate_rows])])
+    for label in task.labels:
+        _measure(result, label, check, published or job.start)
+        if published is None:
+            _judge_first(result, label)
+        else:
+            _judge_data(result, label, check, published)
     if published:
+        result.refusals += filter(None, _compare(result, job, examples, check, data, trained))
         result.warnings += result.doubts
+    for label in task.labels if gate_rows else ():
+        # Held-out rows come from the whole log, so they cannot judge a rate that was fitted to its end.
+        if label.task.has_classes and not (gate_rows == HELD_OUT and trained.about["follows_recent_rows"]):
+            fault = gate.miscalibrated(label.of(result.scored[str(gate_rows)]))
+            result.refusals += [label.says(fault)] if fault else []
     return result
 
 
-def _next_signal(validated: Signal | None, check: DataCheck, previous: Published | None) -> Signal | None:
+def _measure(result: Evaluation, label: Label, check: DataCheck, previous: Published | None) -> None:
+    signal = None
+    if unseen := [
+        scored for name, scored in result.scored.items() if name in ("validation", result.gate_rows)
+    ]:
+        most = label.of(max(unseen, key=lambda scored: len(scored["labels"])))
+        result.skills[label.name] = gate.Skill.of(label.task, most)
+        signal = Signal.of(label.task, most)._replace(on_new_rows=False)
+    usual = usual_signal(previous, label) if previous and check.checked and not check.faults else None
+    result.signals[label.name] = _next_signal(signal, check.signals.get(label.name), usual)
+
+
+def _next_signal(validated: Signal | None, today: Signal | None, usual: Signal | None) -> Signal | None:
     """What the next run's data is expected to show. A day of a few rows must not replace a good measure."""
-    usual = usual_signal(previous) if previous and check.checked and not check.faults else None
-    if check.signal and check.signal.is_real:
-        is_rough = usual and usual.is_real and check.signal.error > 2 * usual.error
-        return usual if is_rough else check.signal
+    if today and today.is_real:
+        is_rough = usual and usual.is_real and today.error > 2 * usual.error
+        return usual if is_rough else today
     return usual if usual and usual.is_real else validated
 
 
-def _judge_first(result: Evaluation) -> None:
-    if (skill := result.skill) is None:
-        result.doubts.append("There are too few rows to keep any back, so the model is unmeasured.")
+def _judge_first(result: Evaluation, label: Label) -> None:
+    if (skill := result.skills.get(label.name)) is None:
+        result.doubts[:] = ["There are too few rows to keep any back, so the model is unmeasured."]
     elif skill.high < 0:
-        result.refusals.append(f"It is worse than a constant: its loss is {-skill.value:.1%} higher.")
+        result.refusals.append(
+            label.says(f"It is worse than a constant: its loss is {-skill.value:.1%} higher.")
+        )
     elif skill.low > 0:
-        result.findings.append(f"As a first version, it has a loss {skill.value:.1%} below a constant's.")
+        result.findings.append(
+            label.says(f"As a first version, it has a loss {skill.value:.1%} below a constant's.")
+        )
     else:
         saved = f"it saves {skill.value:.1%} of a constant's loss"
-        result.doubts.append(f"The model is not measurably better than a constant: {saved}.")
-        result.warnings += result.doubts
+        result.doubts.append(label.says(f"The model is not measurably better than a constant: {saved}."))
+        result.warnings.append(result.doubts[-1])
 
 
-def _judge_data(result: Evaluation, check: DataCheck, published: Published) -> None:
-    if check.signal and (not (usual := usual_signal(published)) or usual.can_be_missed(check.signal)):
-        result.doubts.append(
+def _judge_data(result: Evaluation, label: Label, check: DataCheck, published: Published) -> None:
+    if not (signal := check.signals.get(label.name)):
+        return
+    name = f"version {published.version.name}"
+    if not (usual := usual_signal(published, label)) or usual.can_be_missed(signal):
+        doubt = (
             f"The gate cannot tell whether the labels of the {check.rows:,} new rows are sound: the rows are "
-            f"too few for how well version {published.version.name} predicts."
+            f"too few for how well {name} predicts."
         )
-    elif check.signal:
-        result.findings.append(
-            f"The {check.rows:,} new rows are as version {published.version.name} expects."
-        )
+        result.doubts.append(label.says(doubt))
+    else:
+        result.findings.append(label.says(f"The {check.rows:,} new rows are as {name} expects."))
 
 
 def _has_held_out(examples: Examples, task: Task) -> bool:
@@ -162,38 +173,43 @@ def _compare(
     if data.task.positives_only != published.has_items:
         yield "Only one of it and the published model ranks with --item, so they cannot be compared."
         return
-    if result.skill and not check.faults and (old := published.training.get("skill", gate.ASSUMED_SKILL)) > 0:
-        yield gate.lost_its_skill(result.skill, old)
-
+    for label in data.task.labels if result.skills and not check.faults else ():
+        old = label.record(published.training).get("skill", gate.ASSUMED_SKILL)
+        if old > 0 and (loss := gate.lost_its_skill(result.skills[label.name], old)):
+            yield label.says(loss)
     rows, before = examples.rows["train"] + examples.rows["validation"], published.rows_trained
     if result.gate_rows is None and not job.start and before > max(FEWEST_TO_GATE, 2 * rows):
         yield (  # A log that was cut short must not slip past the gate.
             f"There are too few rows to compare with the published model: {rows:,}, where it trained on "
             f"{before:,}. Check the log, or pass --test."
         )
-    comparisons = list(_comparisons(result, job, examples, check, data, trained))
-    name = f"version {published.version.name}"
-    if check.faults:  # Broken rows cannot say which model is better.
-        return
+    pairs = list(_paired_rows(result, job, examples, check, data, trained))
+    for label in () if check.faults else data.task.labels:  # Broken rows cannot say which model is better.
+        own = [(label.of(new), label.of(old), tolerance) for new, old, tolerance in pairs]
+        comparisons = [gate.Comparison.of(label.task, *pair) for pair in own if len(pair[0]["labels"])]
+        _weigh(result, label, comparisons, f"version {published.version.name}")
+
+
+def _weigh(result: Evaluation, label: Label, comparisons: list[gate.Comparison], name: str) -> None:
     if worse := [comparison for comparison in comparisons if comparison.is_worse]:
-        yield f"It is worse than the published model, beyond noise: {worse[0]}."
+        result.refusals.append(label.says(f"It is worse than the published model, beyond noise: {worse[0]}."))
     elif clear := [comparison for comparison in comparisons if comparison.is_clear]:
-        result.findings.append(f"It is no worse than {name}: {clear[0]}.")
+        result.findings.append(label.says(f"It is no worse than {name}: {clear[0]}."))
     else:
         figures = f": {comparisons[-1]}" if comparisons else ""
-        result.doubts.append(
-            f"There are too few rows to compare with {name}, so the gate cannot tell which is better"
-            f"{figures}. For more, pass --test."
-        )
+        doubt = f"There are too few rows to compare with {name}, so the gate cannot tell which is better"
+        result.doubts.append(label.says(f"{doubt}{figures}. For more, pass --test."))
 
 
-def _comparisons(
+def _paired_rows(
     result: Evaluation, job: Job, examples: Examples, check: DataCheck, data: Transformed, trained: Trained
-) -> Iterator[gate.Comparison]:
-    """The two models on the gate's rows, and on the validation rows if neither has trained on those."""
+) -> Iterator[tuple[Chunk, Chunk, float]]:
+    """The two models on the gate's rows, and on the validation rows if neither has trained on those.
+
+    Each pair comes with its tolerance.
+    """
     published, name, places = job.published, result.gate_rows, trained.validation_places
     assert published
-    compare = functools.partial(gate.Comparison.of, data.task)
     all_new = check.all_new and (published.knows_its_rows or _has_new_names(examples, published))
     # The first release trained on the copies of a held-out row, and on all of a row's counted events.
     may_have_seen = examples.about["has_copies"] and not (all_new or published.knows_its_rows)
@@ -208,8 +224,8 @@ def _comparisons(
         if job.start and job.start.key == published.key:  # The candidate has seen all that the other has.
             new, old = [gate.pooled([*new, own])], [gate.pooled([*old, other])]
         else:
-            yield compare(own, other, _HANDICAP)
-    yield from map(compare, new, old)
+            yield own, other, _HANDICAP
+    yield from zip(new, old, itertools.repeat(gate.TOLERANCE), strict=False)
 
 
 def _published_on(

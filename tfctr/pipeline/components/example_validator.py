@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from tfctr.pipeline.set_aside import names_of
 from tfctr.preprocessing.statistics import compute_statistics
 from tfctr.saved_model.published import Published
 from tfctr.serving.lineage import Part, SetAside, now
+from tfctr.tasks.label import Label
 from tfctr.training.downsampling import uncorrected_rate, weigh_negatives
 
 _FEWEST_FOR_A_BASELINE = 200  # rows. After fewer, the next day is compared with the day before them.
@@ -40,7 +41,9 @@ class DataCheck:
     checked: bool = False
     faults: list[SetAside] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    signal: Signal | None = None  # the published model's, on all of the new rows
+    signals: dict[str, Signal] = field(
+        default_factory=dict
+    )  # the published model's on all new rows, by label
     columns: dict[str, Any] = field(
         default_factory=dict
     )  # the newest day's, for the next run to compare with
@@ -76,7 +79,7 @@ def _can_read(model: Published, job: Job) -> bool:
     """Whether the model takes these rows, and predicts their label."""
     old, new = model.schema, job.schema
     kinds = {(feature.name, feature.kind) for feature in new.features}
-    same_label = (old.task, old.label, model.has_items) == (new.task, new.label, job.task.positives_only)
+    same_label = (old.predicted, model.has_items) == (new.predicted, job.task.positives_only)
     return same_label and all((feature.name, feature.kind) in kinds for feature in old.features)
 
 
@@ -107,7 +110,9 @@ class _Judge:
             self._record(every, self._label_findings(every))
         self.check.checked = True
         if (scored := self._joined(every)) and not self.check.faults:
-            self.check.signal = Signal.of(self.job.task, scored, self.counts)
+            self.check.signals = {
+                own.name: Signal.of(own.task, own.of(scored), self.counts) for own in self.job.task.labels
+            }
 
     def _judge_day(self, day: Sequence[NewRows]) -> None:
         schema = self.job.schema
@@ -133,15 +138,26 @@ class _Judge:
         return any(finding.signs for finding in self._label_findings(group))
 
     def _label_findings(self, group: Sequence[NewRows]) -> list[Finding]:
-        if not (scored := self._joined(group)):
-            return []
-        task, usual = self.job.task, evidence.usual_signal(self.model)
-        findings = [evidence.moved_level(task, scored, self.model.statistics, self.counts)]
+        scored = self._joined(group)
+        return [
+            Finding(label.says(finding.text), finding.signs)
+            for label in self.job.task.labels
+            for finding in (self._findings_of(label, label.of(scored), group) if scored else ())
+        ]
+
+    def _findings_of(self, label: Label, scored: Chunk, group: Sequence[NewRows]) -> Iterator[Finding]:
+        if not np.sum(scored.get("weights", len(scored["labels"]))):
+            yield Finding("The label is empty in all of the new rows.", {})
+            return
+        task, usual = label.task, evidence.usual_signal(self.model, label)
+        if moved := evidence.moved_level(task, scored, label.record(self.model.statistics), self.counts):
+            yield moved
         if usual and (text := evidence.lost_signal(task, scored, usual, self.counts)):
-            described = concatenate(chunk for new in group for chunk in new.described)
-            profile = evidence.profile(weigh_negatives(described, self.negatives_weigh), self.counts)
-            findings.append(Finding(text, {"labels": profile}))
-        return [finding for finding in findings if finding]
+            described = label.of(concatenate(chunk for new in group for chunk in new.described))
+            yield Finding(
+                text,
+                {"labels": evidence.profile(weigh_negatives(described, self.negatives_weigh), self.counts)},
+            )
 
     def _joined(self, group: Sequence[NewRows]) -> Chunk:
         """Empty if no row has any weight."""

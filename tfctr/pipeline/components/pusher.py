@@ -19,6 +19,7 @@ from tfctr.preprocessing.catalogue import CATALOGUE_FILE
 from tfctr.saved_model.exporter import export
 from tfctr.serving.lineage import Lineage, Part
 from tfctr.strict_json import digest_of, strict_json
+from tfctr.tasks.label import by_label
 from tfctr.training.arrays import weights_of
 from tfctr.training.data import Transformed
 
@@ -34,7 +35,8 @@ def pusher(
     scores: Mapping[str, Any],
     evaluation: Evaluation,
 ) -> Path:
-    settings, skill = job.settings, evaluation.skill
+    settings = job.settings
+    skills = {name: skill.value for name, skill in evaluation.skills.items() if skill.low > 0}
     options = settings.get_config()
     # An export travels, and the folders that it was made in are nobody's business.
     options |= {name: Path(str(options[name])).name for name in _PATHS if name in options}
@@ -60,8 +62,12 @@ def pusher(
             "weights": list(weights_of(trained.model)),
             "optimizer": settings.optimizer and type(settings.optimizer).__name__,
             "source": job.source_digest,
-            "skill": skill.value if skill and skill.low > 0 else 0.0,
-            "signal": evaluation.signal,
+            **by_label(
+                {
+                    name: {"skill": skills.get(name, 0.0), "signal": x}
+                    for name, x in evaluation.signals.items()
+                }
+            ),
             "verdict": evaluation.verdict,
         },
     }

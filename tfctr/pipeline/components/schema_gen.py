@@ -12,7 +12,7 @@ from tfctr.data.files import DATE_PARTS
 from tfctr.data.presets import load_schema
 from tfctr.data.rows import AbsentColumnError
 from tfctr.errors import InputError
-from tfctr.names import match_names, no_such_column, shorten
+from tfctr.names import listed, match_names, no_such_column, shorten
 from tfctr.pipeline.inheritance import READING
 from tfctr.pipeline.schema_options import (
     check_roles,
@@ -21,7 +21,8 @@ from tfctr.pipeline.schema_options import (
     with_encoding_options,
     without_unset,
 )
-from tfctr.preprocessing.inference import LEFT_OUT, Column, Inference, describe, infer_schema
+from tfctr.preprocessing.inference import LEFT_OUT, Column, Inference, describe, infer_schema, label_names
+from tfctr.preprocessing.label_survey import surveyed
 from tfctr.registry import DEFAULT_TASK
 from tfctr.saved_model.published import Published
 from tfctr.schema import ROLES, Schema
@@ -52,11 +53,16 @@ def schema_gen(
         schema = given.read_with(positive=settings.positive, encoding=settings.encoding)
 
         def inferred() -> Schema:
-            told = dataclasses.replace(settings, label=schema.label, encoding=schema.encoding)
+            told = dataclasses.replace(
+                settings, label=settings.label or schema.label, encoding=schema.encoding
+            )
             return _infer(data, told, task or schema.task).schema
 
         if settings.schema is None:
             schema = without_unset(schema, settings, earlier or {}, inferred)
+        if settings.label:
+            labels = label_names(data, settings.label, schema.encoding)
+            settings = dataclasses.replace(settings, label=labels)
         schema = with_column_options(schema, settings, task, inferred)
         if (
             settings.label_delay and not schema.time
@@ -66,6 +72,8 @@ def schema_gen(
         columns = describe(schema)
     if needs_label:
         check_roles(schema, settings)
+    choose_tasks = not task and (given is None or given.label != schema.label)
+    schema = surveyed(data, schema, choose_tasks, settings.skip_bad_rows)
     if given is not None:
         listed = {column.name for column in columns}
         unused = _unused_columns(data, schema, given, settings, needs_label)
@@ -102,7 +110,10 @@ def _infer(data: Any, settings: Settings, task: str) -> Inference:
         data,
         task=task,
         categorical=[*settings.categorical, *filter(None, [settings.item])],
-        **{name: getattr(settings, name) for name in (*ROLES, *READING, "ignore", "numeric", "multi_valued")},
+        **{
+            name: getattr(settings, name)
+            for name in (*ROLES, *READING, "ignore", "numeric", "multi_valued", "sequence")
+        },
         skip_bad_rows=settings.skip_bad_rows,
     )
 
@@ -125,6 +136,20 @@ def _unused_columns(data: Any, schema: Schema, given: Schema, settings: Settings
     if unknown := [name for name in settings.ignore if not match_names([name], known)]:
         raise InputError(no_such_column(rows.name, unknown[0], known))
     return rows.unread
+
+
+def describe_labels(schema: Schema) -> list[str]:
+    """What there is to say of the labels besides their names."""
+    lines = [f"Classes: {listed(schema.classes)}."] if schema.classes else []
+    if schema.labels[1:]:
+        lines.append(
+            f"Labels: {', '.join(f'{own.name} ({own.task.name})' for own in schema.objective.labels)}."
+        )
+    return lines + [
+        f'"{child}" occurs only with "{parent}", so its prediction is the product: that of "{parent}", times '
+        f'that of "{child}" given "{parent}".'
+        for child, parent in (schema.nested or {}).items()
+    ]
 
 
 def schema_table(columns: Sequence[Column]) -> str:

@@ -9,7 +9,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
 from tfctr.chunks import Chunk
@@ -46,7 +45,7 @@ class Trained:
     def model(self) -> CTRModel:
         use_float32(model := Builder(self._data.encoder).build(self.settings))
         load_arrays(self.artifact.path / WEIGHTS_FILE, weights_of(model))
-        model.activation, model.bounds = keras.activations.get(self._data.task.activation), self._data.bounds
+        self._data.task.finish(model, self._data.bounds)
         return model
 
     @functools.cached_property
@@ -74,13 +73,16 @@ def trainer(job: Job, data: Transformed) -> Trained | None:
         warm_start = WarmStart(start, earlier.path if earlier else None, data.old_rows) if start else None
         discard_if_damaged(scratch := folder / "scratch")
         scratch.mkdir(exist_ok=True)
-        fit, calibrator = _train(
+        fit, calibrators = _train(
             Fitter(data, builder, rows, scratch, cluster, warm_start), settings, job.refits, folder
         )
         shutil.rmtree(scratch)
         chosen = fit.settings.get_config("Model", "Training")
         about = {"settings": chosen, "history": dataclasses.asdict(fit.history), "rows": rows}
-        return {**about, "follows_recent_rows": calibrator.follows_recent_rows}
+        return {
+            **about,
+            "follows_recent_rows": [own.label.name for own in calibrators if own.follows_recent_rows],
+        }
 
     # Any number of threads but one gives some model of the same kind.
     options = {**settings.given, "threads": settings.threads == 1}
@@ -105,7 +107,7 @@ def trainer(job: Job, data: Transformed) -> Trained | None:
     return None
 
 
-def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> tuple[Fit, Calibrator]:
+def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> tuple[Fit, list[Calibrator]]:
     data = fitter.data
     if strategy := fitter.cluster.strategy:
         logger.info(f"Each batch is shared among {strategy.num_replicas_in_sync} devices.")
@@ -115,23 +117,29 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> tuple[
         fitter.builder.check_memory(settings := fitter.resolve(given), fitter.is_small)
     if given.callbacks or not searches:
         fit = fitter.fit(settings, _log_check, watched=bool(given.callbacks))
-    calibrator = Calibrator(
-        data, data.about["file_rate"] * given.downsample, bool(fitter.warm_start), given.platt
-    )
+    kept = data.about["file_rate"] * given.downsample
+    calibrators = [
+        Calibrator(data, own, kept, bool(fitter.warm_start), given.platt) for own in data.task.labels
+    ]
     engine, model = fit.engine, _finished(fit.engine, fit, fitter)
     if fitter.validation:
         logger.info(f"Best: {describe(fitter, fit.settings)}, at epoch {fit.history.best_epoch:.3g}.")
-        calibration = _validate(model, calibrator, folder)
+        calibration = _validate(model, calibrators, folder)
         if refit:
             model = _finished(engine := fitter.refit(fit), fit, fitter)
     if refit or not fitter.validation:
-        calibration = calibrator.calibration(model)
-    if calibrator.follows_recent_rows:
-        logger.info("The latest rows have another mean label than the whole log, so predictions follow them.")
+        calibration = _calibration(model, calibrators)
+    for own in calibrators:
+        if own.follows_recent_rows:
+            logger.info(
+                own.label.says(
+                    "The latest rows have another mean label than the whole log, so predictions follow them."
+                )
+            )
     model.calibration.assign(calibration)
     save_arrays(folder / WEIGHTS_FILE, weights_of(model))
     save_arrays(folder / STATE_FILE, engine.optimizer_state)
-    return fit, calibrator
+    return fit, calibrators
 
 
 def _log_check(history: History) -> None:
@@ -150,15 +158,21 @@ def _finished(engine: Engine, fit: Fit, fitter: Fitter) -> CTRModel:
     return model
 
 
-def _validate(model: CTRModel, calibrator: Calibrator, folder: Path) -> np.ndarray:
+def _calibration(model: CTRModel, calibrators: list[Calibrator]) -> np.ndarray:
+    return np.column_stack([own.calibration(model) for own in calibrators]).reshape(model.calibration.shape)
+
+
+def _validate(model: CTRModel, calibrators: list[Calibrator], folder: Path) -> np.ndarray:
     """Save the validation rows' true labels and predictions, and return the model's calibration."""
-    data = calibrator.data
+    data = calibrators[0].data
     blocks = data.validation.segments(np.random.default_rng(0))[0]
-    scored = calibrator.scored(model, data.validation.read(blocks))
-    calibrator.measure(model, scored)
-    scale, shift = calibration = calibrator.calibration(model)
-    predictions = data.task.link(scored.pop("scores") * scale + shift).astype(np.float32)
-    scored["predictions"] = predictions.clip(data.bounds[0], data.bounds[1]) if data.bounds else predictions
+    scored = calibrators[0].scored(model, data.validation.read(blocks))
+    for calibrator in calibrators:
+        calibrator.measure(model, scored)
+    scale, shift = calibration = _calibration(model, calibrators)
+    scored["predictions"] = data.task.served(scored.pop("scores") * scale + shift, data.bounds).astype(
+        np.float32
+    )
     if data.task.standardises_labels:
         scored["labels"] = scored["labels"].astype(np.float64) * data.calibration[0] + data.calibration[1]
     np.savez(folder / "validation.npz", allow_pickle=False, **scored)

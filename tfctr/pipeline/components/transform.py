@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,8 @@ from tfctr.preprocessing.extension import extend
 from tfctr.preprocessing.statistics import Statistics
 from tfctr.saved_model.published import Published
 from tfctr.settings import Settings
+from tfctr.tasks.base import Task
+from tfctr.tasks.label import Label
 from tfctr.terminal import progress
 from tfctr.training.data import OLD_ROWS_FILE, PLACES_FILE, SETS, Transformed
 from tfctr.training.downsampling import uncorrected_rate, weigh_negatives
@@ -62,17 +64,32 @@ def transform(job: Job, examples: Examples, counted: Artifact, outdated: Sequenc
             **about,
             "bounds": bounds,
             "outdated": outdated,
-            **{name: examples.about[name] for name in ("validation_by", "label_mean")},
+            **{name: examples.about[name] for name in ("validation_by", "label_means")},
         }
 
     artifact = job.store.get("Transform", [counted.key, start and start.key, settings.given, outdated], build)
     return Transformed(artifact.path, artifact.about, job.settings.negatives)
 
 
-def _bounds(encoder: FeatureEncoder, start: Published | None) -> list[float]:
-    """The lowest and the highest label, between which a regression's predictions stay."""
-    ends = [*encoder.statistics["label_range"], *((start and start.bounds) or ())]
-    return [min(ends), max(ends)]
+def _bounds(encoder: FeatureEncoder, start: Published | None) -> Any:
+    """The lowest and the highest label, between which a regression's predictions stay; or each label's."""
+    task, earlier = encoder.schema.objective, start and start.bounds
+
+    def bounds(label: Label) -> list[float] | None:
+        before = earlier and (earlier if label.index is None else earlier[label.index])
+        ends = [*(label.record(encoder.statistics)["label_range"] or ()), *(before or ())]
+        return [min(ends), max(ends)] if label.task.standardises_labels else None
+
+    return list(map(bounds, task.labels)) if task.columns else bounds(task.labels[0])
+
+
+def _standardisation(task: Task, summary: Mapping[str, Any]) -> list[Any]:
+    """The labels' deviation and mean, or 1 and 0 for those that stay as they are."""
+    records = [(label.task.standardises_labels, label.record(summary)) for label in task.labels]
+    pairs = [
+        (own["label_deviation"] or 1, own["weighted_label_mean"]) if does else (1, 0) for does, own in records
+    ]
+    return np.transpose(pairs).astype(float).squeeze().tolist()
 
 
 def _recent(examples: Examples, outdated: Sequence[str]) -> Iterator[np.ndarray]:
@@ -106,7 +123,7 @@ def _encode_splits(
     file_rate = uncorrected_rate(settings.negative_rate, encoder.schema, summary)
     calibration = [1.0, math.log(file_rate * settings.downsample)]
     if task.standardises_labels:
-        calibration = [summary["label_deviation"], summary["weighted_label_mean"]]
+        calibration = _standardisation(task, summary)
         if start:  # The old weights give the old scale.
             calibration = (
                 start.training.get("calibration") or start.predictor.model.calibration.numpy().tolist()
@@ -133,7 +150,9 @@ def _encode_splits(
             chosen = [splits == TRAIN, splits == VALIDATION, is_recent & (splits <= VALIDATION)]
             for name, rows in zip(SETS[:3], chosen, strict=True):
                 yield name, take(chunk, np.flatnonzero(kept & rows))
-            if task.activation:  # Calibration uses their features. They are few, so all negatives stay.
+            if any(
+                label.task.activation for label in task.labels
+            ):  # Calibration uses their features. They are few, so all negatives stay.
                 held_out = take(chunk, np.flatnonzero(splits == GATE))
                 yield "held-out", weigh_negatives(held_out, settings.downsample)
             places.append(first + np.flatnonzero(kept & (splits == VALIDATION)))

@@ -15,6 +15,7 @@ from tfctr.data import GROUP, LABEL, TIME, WEIGHT
 from tfctr.features.base import Feature
 from tfctr.features.strings import fingerprint_column
 from tfctr.schema import Schema
+from tfctr.tasks.label import Label, label_array
 
 # Every row starts as TRAIN. Those after GATE are not used.
 TRAIN, VALIDATION, GATE, SEEN, COPY, TOO_RECENT, SET_ASIDE, BAD = range(8)
@@ -76,6 +77,28 @@ class RowKeys:
                 yield batch if wanted.all() else batch.filter(np.asarray(wanted))
 
 
+class LabelKeys(RowKeys):
+    """The rows that one label's output trains on, with that label in place of the key of all."""
+
+    def __init__(self, keys: RowKeys, label: Label) -> None:
+        self.file, self.splits, self._label = keys.file, keys.splits, label
+
+    def filtered(self, up_to: int) -> Iterator[pa.RecordBatch]:
+        if self._label.index is None:
+            yield from super().filtered(up_to)
+            return
+        for keys, batch in zip(
+            read_batches(self.file), read_batches(self.file.with_name("data.arrow")), strict=True
+        ):
+            labels = label_array(batch[LABEL])
+            wanted = (self.splits[keys["row"].to_numpy()] <= up_to) & self._label.rows(
+                labels, given_parent=True
+            )
+            yield keys.set_column(
+                KEYS.get_field_index("label"), "label", pa.array(self._label.part(labels))
+            ).filter(wanted)
+
+
 def read_batches(path: Path) -> Iterator[pa.RecordBatch]:
     with pa.OSFile(str(path)) as file:
         yield from pa.ipc.open_stream(file)
@@ -90,7 +113,12 @@ def keys_of(batch: pa.RecordBatch, schema: Schema, first_row: int, part: int) ->
     # Optional features are no part of a row's identity, so that it is the same row after a column is added.
     required = [feature for feature in schema.features if feature.name not in schema.optional]
     identity = _hashed(batch, required or schema.features)
-    labels, weights = (column(name, 1).astype(np.float32) for name in (LABEL, WEIGHT))
+    labels = (
+        schema.objective.label_key(label_array(batch[LABEL]))
+        if LABEL in batch.schema.names
+        else column(LABEL, 1)
+    )
+    labels, weights = labels.astype(np.float32), column(WEIGHT, 1).astype(np.float32)
     content = mix(identity + (weights.view(np.uint32).astype(np.uint64) << 32) + labels.view(np.uint32))
     for name in filter(batch.schema.names.__contains__, schema.optional):
         bits = _hashed(batch, [schema[name]])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfctr.pipeline.rows.keys import RowKeys
+from tfctr.pipeline.rows.keys import LabelKeys, RowKeys
 from tfctr.schema import Schema
 
 _FAR = 50  # times the next largest. The heavy tails of counts and prices leave no such gap.
@@ -24,9 +24,13 @@ class Outlier(NamedTuple):
 def find_outliers(keys: RowKeys, schema: Schema) -> Iterator[Outlier]:
     if schema.weight:
         yield from _beyond_a_gap(keys, "weight", schema.weight, centre=0, power=1)
-    if not (schema.objective.has_classes or schema.objective.by_group):
-        (median,) = keys.one("SELECT median(label) FROM (FROM keys ORDER BY hash(row) LIMIT 10000)")
-        yield from _beyond_a_gap(keys, "label", str(schema.label), median, power=2)
+    for name, label in zip(schema.labels, schema.objective.labels, strict=False):
+        if not (label.task.has_classes or label.task.by_group or label.task.has_named_classes):
+            own = LabelKeys(keys, label)
+            (median,) = own.one(
+                "SELECT coalesce(median(label), 0) FROM (FROM keys ORDER BY hash(row) LIMIT 10000)"
+            )
+            yield from _beyond_a_gap(own, "label", name, median, power=2)
 
 
 def _beyond_a_gap(keys: RowKeys, key: str, column: str, centre: float, power: int) -> Iterator[Outlier]:

@@ -39,7 +39,9 @@ def graph_engine(model: CTRModel, task: Task, optimizer: Any, settings: Settings
     Only for what is built in: a child could not import code that the user has defined in this process.
     """
     on_one_cpu = not (tf.distribute.has_strategy() or tf.config.list_logical_devices("GPU"))
-    built_in = settings.model in MODELS.built_in and task.name in TASKS.built_in
+    built_in = settings.model in MODELS.built_in and all(
+        own.task.name in TASKS.built_in for own in task.labels
+    )
     in_child = settings.threads == 1 and on_one_cpu and not has_one_tensorflow_thread() and built_in
     kind = _ChildEngine if in_child and not (settings.optimizer or settings.callbacks) else GraphEngine
     return kind(model, task, optimizer, settings.batch_size or 1)
@@ -51,7 +53,7 @@ class _ChildEngine(GraphEngine):
     def __init__(self, model: CTRModel, task: Task, optimizer: Any, batch_size: int) -> None:
         super().__init__(model, task, optimizer, batch_size)
         self._recipe = pickle.dumps(
-            (keras.saving.serialize_keras_object([model, optimizer]), type(task), batch_size)
+            (keras.saving.serialize_keras_object([model, optimizer]), task.for_steps(), batch_size)
         )
 
     def learn(self, chunks: Iterable[Chunk]) -> float:
@@ -89,7 +91,7 @@ def serve() -> None:
 def _engine_of(recipe: bytes) -> GraphEngine:
     config, task, batch_size = pickle.loads(recipe)
     model, optimizer = keras.saving.deserialize_keras_object(config)
-    return GraphEngine(model, task(), optimizer, batch_size)
+    return GraphEngine(model, task, optimizer, batch_size)
 
 
 @functools.cache
