@@ -28,9 +28,7 @@ def without_unset(
     """A kept schema, as if the `earlier` options that are now unset had not been given."""
     unset = [name for name in settings.unset if name in earlier]
     features = {feature.name: feature.with_settings(dict.fromkeys(unset)) for feature in schema.features}
-    if columns := [
-        column for name in unset if name in COLUMN_KINDS for column in earlier[name]
-    ]:
+    if columns := [column for name in unset if name in COLUMN_KINDS for column in earlier[name]]:
         anew = {feature.name: feature for feature in inferred().features}
         for name in match_names(columns, [*features | anew]).values():
             features[name] = anew.get(name)  # type: ignore[assignment]

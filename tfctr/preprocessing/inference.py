@@ -95,7 +95,11 @@ def infer_schema(
     labels = label_names(source, label, encoding)
     steering = zip(ROLES[1:], (weight, trials, group, time), strict=True)
     roles = {role: column_name(name) for role, name in steering if name not in (None, "")}
-    named = list(dict.fromkeys([*labels, *roles.values(), *(name for name, _ in kinds), *filter(None, histories.values())]))
+    named = list(
+        dict.fromkeys(
+            [*labels, *roles.values(), *(name for name, _ in kinds), *filter(None, histories.values())]
+        )
+    )
     opened = open_tables(source, None, named, encoding)
     tables = [table for table in opened if table.columns]
     if not tables:

@@ -57,7 +57,11 @@ class GrpcTransport:
 
 def _tensor(values: np.ndarray) -> bytes:
     dims = wire.field(2, *(wire.integer_field(1, size) for size in values.shape))
-    data = wire.field(_STRINGS, *values.flat) if values.dtype == object else wire.field(_CONTENT, values.tobytes())
+    data = (
+        wire.field(_STRINGS, *values.flat)
+        if values.dtype == object
+        else wire.field(_CONTENT, values.tobytes())
+    )
     return wire.integer_field(_DTYPE, _DTYPES[values.dtype.name]) + wire.field(_SHAPE, dims) + data
 
 
