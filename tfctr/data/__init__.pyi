@@ -1,4 +1,4 @@
-from . import movielens, presets, synthetic
+from . import movielens, presets, shop, synthetic
 from .outputs import GROUP, LABEL, TIME, WEIGHT, kept
 from .rows import Rows, read
 from .sparse import from_sparse
@@ -17,5 +17,6 @@ __all__ = [
     "movielens",
     "presets",
     "read",
+    "shop",
     "synthetic",
 ]
