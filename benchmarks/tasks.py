@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+import numpy as np
 from worker import BATCH_SIZE, HIDDEN_UNITS, load_rows, log_loss, run_task, time_keras_fit
 
 import tfctr
@@ -28,6 +29,53 @@ def fit_fused(model: str, dim: int, train: str, test: str, epochs: int, settings
         "log_loss": log_loss(labels, fitted.predict(ids, 512, verbose=0)),
         "model_bytes": weights + FusedSolver(fitted, logistic=True).state.nbytes,
     }
+
+
+def fit_shape(model: str, dim: int, train: str, test: str, epochs: int) -> Figures:
+    """The better of two whole calls, each on a new model."""
+    layout, batch, labels = _load_shape(train)
+    times = []
+    for _ in range(2):
+        fitted = getattr(tfctr, model.upper())(layout, dim, seed=0)
+        start = time.perf_counter()
+        tfctr.solvers.fit(fitted, batch, labels, epochs=epochs)
+        times.append(time.perf_counter() - start)
+    _, batch, labels = _load_shape(test)
+    return {"seconds": min(times), "log_loss": log_loss(labels, fitted.predict(batch, 512, verbose=0))}
+
+
+def fit_keras(model: str, dim: int, train: str, batch_size: int, stacked: bool) -> Figures:
+    import keras
+
+    layout, batch, labels = _load_shape(train)
+    network = getattr(tfctr, model.upper())(layout, dim, seed=0)
+    if stacked:
+        inputs, fields = layout.inputs(), layout.num_fields
+        factors = tfctr.FeatureEmbedding(layout, network.embedding.dim, l2=1e-5)(inputs)
+        if model == "fm":
+            pairs = tfctr.FMInteraction()(factors)
+        else:
+            pairs = tfctr.FieldAwareInteraction()(keras.layers.Reshape((fields, fields, dim))(factors))
+        network = keras.Model(
+            inputs, keras.ops.sigmoid(tfctr.Linear(layout, activation=None)(inputs) + pairs)
+        )
+    network.compile(tfctr.optimizers.SparseAdam(), "binary_crossentropy")
+    starts, ends = [], []
+    clock = keras.callbacks.LambdaCallback(
+        *(lambda *_, own=own: own.append(time.perf_counter()) for own in (starts, ends))
+    )
+    rows = min(len(labels), 100 * batch_size)
+    network.fit(
+        {"ids": batch["ids"][:rows]}, labels[:rows], batch_size, epochs=4, verbose=0, callbacks=[clock]
+    )
+    return {"rows": rows, "seconds": np.median(np.subtract(ends, starts)[1:])}
+
+
+def _load_shape(path: str) -> tuple[Any, dict[str, np.ndarray], np.ndarray]:
+    with np.load(path) as found:
+        pairs = enumerate(zip(found["sizes"].tolist(), found["slots"].tolist(), strict=True))
+        layout = tfctr.FeatureLayout(tfctr.Field(str(i), size, slots) for i, (size, slots) in pairs)
+        return layout, {key: found[key] for key in ("ids", "values") if key in found}, found["labels"]
 
 
 def fit_deepfm(dim: int, policy: str, train: str, **rest: Any) -> Figures:
@@ -78,6 +126,8 @@ if __name__ == "__main__":
     start_tensorflow()
     run_task(
         fit_fused,
+        fit_shape,
+        fit_keras,
         fit_deepfm,
         ingest_by_library,
         ingest_by_pipeline,

@@ -44,7 +44,7 @@ def feature(options):
         (SITE + 'format_version = "1"', "must be a whole number from 1, not '1'"),
         (SITE + 'lable = "y"', 'no option "lable"'),
         (SITE + 'label = "site"', "is the label"),
-        (SITE + 'task = "multiclass"', "task is one of"),
+        (SITE + 'task = "ordinal"', "task is one of"),
         (SITE + 'columns = "a,b"', "columns must be a list"),
         (SITE + 'training_only = ["site"]', "training_only must be a table"),
         (SITE + "training_only = { site = [1] }", "training_only must be a table"),

@@ -7,6 +7,7 @@ import numpy as np
 # "ids", and as needed "values", "fields", "labels", "weights" and "groups"; rows come first in each.
 Chunk = dict[str, np.ndarray]
 BATCH_KEYS = ("ids", "values", "fields")
+ORDER = "order"  # For the fused solver, a chunk may list the rows to train on, which spares copying them.
 
 
 def batch_of(chunk: Mapping[str, np.ndarray]) -> Chunk:

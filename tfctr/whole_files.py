@@ -50,6 +50,8 @@ def flush(*paths: Path) -> None:
 
 def _create_partial(path: Path) -> Path | None:
     """None for a pipe or a device, which can only be written in place."""
+    with contextlib.suppress(FileNotFoundError):
+        path.stat()  # From Python 3.14, `exists` hides every error, such as a name that is too long.
     if path.is_dir():
         raise InputError(f"{path} cannot be written: it is a directory.")
     if path.exists() and not path.is_file():

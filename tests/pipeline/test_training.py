@@ -111,7 +111,9 @@ def test_an_unseen_value_gets_the_average_of_its_field(train):
 def test_a_model_too_large_for_memory_is_refused_before_it_is_made(monkeypatch):
     monkeypatch.setattr(building, "free_memory", lambda: 8e9)
     layout = FeatureLayout([10_000_000 // 39] * 39)
-    builder = building.Builder(SimpleNamespace(layout=layout))
+    builder = building.Builder(
+        SimpleNamespace(layout=layout, schema=tfctr.Schema(features=[tfctr.Categorical("a")]))
+    )
     settings = defaults.resolve(
         Settings(model="ffm"), TASKS["binary"](), builder, 45_000_000, accelerated=False
     )

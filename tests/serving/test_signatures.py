@@ -256,7 +256,7 @@ def test_an_example_overrides_the_context_that_the_server_puts_before_it():
     assert [columns[name].numpy().tolist() for name in ("user", "城市", "class")] == [
         [b"u", b"u"],
         [b"Lima", b"Oslo"],
-        [b"9223372036854775807,5,", b""],
+        [b"9223372036854775807,5", b""],
     ]
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
 from tfctr import FFM, FM, DeepFM, FeatureLayout, Field, InputError, Linear, TrainingError, solvers
-from tfctr.chunks import concatenate
+from tfctr.chunks import ORDER, concatenate, take
 from tfctr.data import from_sparse, synthetic
 from tfctr.solvers import FusedSolver, shuffling
 from tfctr.solvers.kernel import (
@@ -78,7 +78,12 @@ def adagrad_step(model, solver, chunk):
                 .numpy()
                 .reshape(len(variable.numpy()), -1)
             )
-            step = gradient / np.sqrt(max(size, 1) * (before + (gradient**2).mean(axis=1)))[:, None]
+            squares = (gradient**2).mean(axis=1)
+            if isinstance(model, FM) and variable is model.embedding.table and present.any():
+                rows = np.asarray(model.slots(chunk).rows)[present]
+                x = np.broadcast_to(chunk.get("values", 1), present.shape)[present]
+                squares[rows] = x**2 * np.mean(squares[rows] / x**2)  # Its slots share their mean slope.
+            step = gradient / np.sqrt(max(size, 1) * (before + squares))[:, None]
             yield variable, variable.numpy() - solver.learning_rate * step.reshape(variable.shape)
 
 
@@ -135,7 +140,7 @@ def test_l2_is_that_of_the_whole_table_for_rare_and_frequent_ids(logistic):
     score = design @ random.normal(size=26)
     if logistic:
         labels = score + random.logistic(size=rows) > 0
-        best = LogisticRegression(C=1 / (2 * l2 * rows), tol=1e-8).fit(design, labels).coef_[0]
+        best = LogisticRegression(alpha=2 * l2 * rows, tol=1e-8).fit(design, labels).coef_[0]
     else:
         labels, centred = score + random.normal(0, 0.3, rows), design - design.mean(axis=0)
         best = np.linalg.solve(centred.T @ centred / rows + l2 * np.eye(26), centred.T @ labels / rows)
@@ -220,7 +225,7 @@ def test_a_dataset_sorted_by_label_trains_well(parity, monkeypatch, buffer_bytes
 def test_a_shuffle_through_a_file_keeps_each_row_once_and_whole(monkeypatch):
     monkeypatch.setattr(shuffling, "BUFFER_BYTES", 1000)
     batches = ({"ids": part[:, None], "labels": part / 2} for part in np.array_split(np.arange(1003), 40))
-    rows = concatenate(shuffling.shuffled(batches, np.random.default_rng(0)))
+    rows = concatenate(take(c, c.pop(ORDER)) for c in shuffling.shuffled(batches, np.random.default_rng(0)))
     assert_array_equal(np.sort(rows["ids"].ravel()), np.arange(1003))
     assert_array_equal(rows["labels"] * 2, rows["ids"].ravel())
 

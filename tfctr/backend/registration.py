@@ -30,6 +30,7 @@ SAVED_CLASSES = {
         "MMoE",
         "CustomModel",
     ],
+    "models.activations": ["ByLabel"],
     "optimizers": ["SparseAdam", "SparseAdagrad", "SparseFtrl"],
     "losses": ["PairwiseLogistic"],
     "metrics": ["AUC", "LogLoss", "Calibration"],

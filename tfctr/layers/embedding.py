@@ -63,7 +63,7 @@ class FeatureEmbedding(keras.layers.Layer):
     def l2(self, l2: float) -> None:
         if not l2 >= 0:
             raise InputError(f"l2 must be 0 or more, not {l2}.")
-        self.table.l2 = float(l2)  # Optimizers see variables, not layers.
+        self.table.l2 = l2 if isinstance(l2, float) else float(l2)  # Optimizers see variables, not layers.
 
     def _initial(self, shape: tuple[int, int], dtype: str) -> Tensor:
         """Made in pieces, since Keras's initializers hold three copies of the table at once."""

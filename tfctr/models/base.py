@@ -12,7 +12,12 @@ from tfctr.layers import FeatureEmbedding, Slots
 from tfctr.layers.slots import Batch, Tensor, unpack
 from tfctr.layout import FeatureLayout
 
-DEFAULT_L2 = 1e-5
+
+class _NotGiven(float):
+    """A number that an equal one of the user's is not."""
+
+
+DEFAULT_L2 = _NotGiven(1e-5)
 
 
 class CTRModel(keras.Model):

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 FEW_ROWS = 100_000
 _ROWS_AN_ID = 10
+_LINEAR_STRENGTH = 4.0  # as a kind's `penalty_strength`, for first-order weights
+_TYPICAL_COUNT = 50  # A penalty that scales with frequency has that strength for an id seen this often.
 
 
 class Log(NamedTuple):
@@ -69,6 +71,14 @@ class ModelKind:
     def learning_rate(self, log: Log, largest_fused: float) -> float:
         return 0.002
 
+    def first_penalties(
+        self, log: Log, by_frequency: bool, strength: float | None = None
+    ) -> tuple[float, float]:
+        """`l2` and `linear_l2`, before any search. `strength` is a task's own."""
+        rows = math.sqrt(log.rows * _TYPICAL_COUNT) if by_frequency else log.rows
+        l2 = strength / rows if strength else self.penalty(log, self.penalty_strength / rows)
+        return l2, _LINEAR_STRENGTH / log.rows
+
     def penalty(self, log: Log, usual: float) -> float:
         return min(usual, 1e-3)  # A stronger one can hold all factors at zero.
 
@@ -110,3 +120,8 @@ class FunctionKind(ModelKind):
 def kind_of(model: str | None) -> ModelKind:
     require_named_again(model, "The model")
     return FunctionKind(model.function) if isinstance(model, ModelFunction) else MODELS[str(model)]()
+
+
+def kind_of_model(model: Any) -> ModelKind:
+    """The kind that builds this class, or else that of any sum of terms."""
+    return next((MODELS[name] for name in MODELS if MODELS[name].network is type(model)), ShallowKind)()

@@ -52,6 +52,8 @@ def find_histories(
     rows = {name: _converted(feature, sample[name]) for name, feature in lists.items()}
     found: dict[str, Choice] = {}
     for name, feature in lists.items():
+        if name not in told and feature.lengths(rows[name]).max(initial=0) < 2:
+            continue
         target = told.get(name) or _likeliest_target(name, _Values.of(feature.split(rows[name])[0]), targets)
         if target and (target in lists or not getattr(features.get(target), "vocabulary", None)):
             raise InputError(f'--sequence {name}={target}: "{target}" must hold the candidate\'s id.')

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfctr.batch_checks import check_ids, check_keys
+from tfctr.batch_checks import check_ids, check_keys, checked_rows
 from tfctr.chunks import BATCH_KEYS, Chunk
 from tfctr.errors import InputError
 from tfctr.layout import FeatureLayout
-from tfctr.solvers.fused import LEARNING_RATE, FusedSolver
+from tfctr.models.base import DEFAULT_L2
+from tfctr.models.kind import Log, kind_of_model
+from tfctr.solvers.fused import FusedSolver, check_applies
 from tfctr.solvers.shuffling import in_chunks, joined, shuffled
+from tfctr.tasks.binary import Binary
+from tfctr.tasks.regression import Regression
 from tfctr.training.loop import Loop, Schedule, logs_of
 
 
@@ -27,15 +32,17 @@ def fit(
     epochs: int = 1,
     validation_data: Any = None,
     patience: int = 2,
-    learning_rate: float = LEARNING_RATE,
+    learning_rate: float | None = None,
     shuffle: bool = True,
     threads: int | None = None,
     seed: int = 0,
 ) -> keras.callbacks.History:
-    """Train a Linear, FM or FFM in place, with the model's own `l2`.
+    """Train a Linear, FM or FFM in place.
 
     The loss is log loss if the model ends in a sigmoid or was compiled with cross-entropy, and otherwise
     squared error. With `threads=1`, the same seed gives the same weights.
+
+    The rate, and each penalty that the model was not given, follow the data's shape as in `tfctr.train`.
 
     Args:
         x: An array of ids or a batch's dict, with `y` and perhaps `sample_weight`. Or a `tf.data.Dataset`
@@ -52,17 +59,43 @@ def fit(
     True
     """
     logistic = _is_logistic(model)
-    solver = FusedSolver(model, logistic, learning_rate, threads)
+    check_applies(model)
     random = np.random.default_rng(seed) if shuffle else None
-    training = _source(_training_data(x, y, sample_weight), model.layout, logistic, True, random)
-    validation = None if validation_data is None else _source(validation_data, model.layout, logistic, False)
+    training = _Source(_training_data(x, y, sample_weight), model.layout, logistic, True, random)
+    validation = None if validation_data is None else _Source(validation_data, model.layout, logistic, False)
+    solver = _solver(model, logistic, learning_rate, threads, training)
     schedule = Schedule(epochs, 1, max(patience, 1))
     history = keras.callbacks.History()
     history.set_model(model)
     history.on_train_begin()
-    for epoch, point in enumerate(Loop(solver, schedule, lambda _: training(), validation).run().points):
+    # With no validation, nothing reads the weights between the epochs.
+    with contextlib.nullcontext() if validation else solver.holding_weights():
+        points = Loop(solver, schedule, lambda _: training(), validation).run().points
+    for epoch, point in enumerate(points):
         history.on_epoch_end(epoch, logs_of(point))
     return history
+
+
+def _solver(
+    model: Any, logistic: bool, rate: float | None, threads: int | None, rows: _Source
+) -> FusedSolver:
+    kind, by_frequency = kind_of_model(model), model.l2 is DEFAULT_L2
+
+    def log() -> Log:  # A stream's length shows only as it is read.
+        return Log(model.layout, max(rows.count, 1), small=False, fused=True)
+
+    def penalties() -> tuple[float, float]:
+        l2, linear_l2 = kind.first_penalties(log(), by_frequency)
+        return (
+            l2 if by_frequency else model.l2,
+            linear_l2 if model.linear_l2 is DEFAULT_L2 else model.linear_l2,
+        )
+
+    if rate is None:
+        rate = kind.learning_rate(log(), (Binary if logistic else Regression).largest_fused_rate)
+    solver = FusedSolver(model, logistic, rate, threads, by_frequency)
+    solver.penalties = penalties
+    return solver
 
 
 def _is_logistic(model: Any) -> bool:
@@ -97,31 +130,57 @@ def _is_batch(data: Any) -> bool:
     return isinstance(data, np.ndarray | Mapping) or tf.is_tensor(data)
 
 
-def _source(
-    data: Any, layout: FeatureLayout, logistic: bool, fitting: bool, random: np.random.Generator | None = None
-) -> Callable[[], Iterator[Chunk]]:
-    """A function that gives one epoch's chunks."""
-    if _is_batch(data):
-        raise InputError("The labels are missing: pass y.")
-    if isinstance(data, list) and data and not isinstance(data[0], tuple | list):
-        data = tuple(data)  # [x, y], and not a list of batches
-    whole = _chunk(data, logistic) if isinstance(data, tuple) else None
+class _Source:
+    """Called, it gives one epoch's chunks. `count` is the most rows that an epoch has read so far."""
 
-    def chunks() -> Iterator[Chunk]:
-        if whole is not None:
-            return in_chunks(whole, random)
-        batches = (_chunk(batch, logistic) for batch in data)
-        return joined(batches) if random is None else shuffled(batches, random)
+    def __init__(
+        self,
+        data: Any,
+        layout: FeatureLayout,
+        logistic: bool,
+        fitting: bool,
+        random: np.random.Generator | None = None,
+    ) -> None:
+        if _is_batch(data):
+            raise InputError("The labels are missing: pass y.")
+        if isinstance(data, list) and data and not isinstance(data[0], tuple | list):
+            data = tuple(data)  # [x, y], and not a list of batches
+        self._data, self._layout, self._logistic, self._fitting, self._random = (
+            data,
+            layout,
+            logistic,
+            fitting,
+            random,
+        )
+        self._whole = _chunk(data, logistic) if isinstance(data, tuple) else None
+        self.count = 0 if self._whole is None else len(self._whole["ids"])
 
-    def epoch() -> Iterator[Chunk]:
-        for chunk in chunks():
+    def __call__(self) -> Iterator[Chunk]:
+        if self._whole is not None:
+            chunks = in_chunks(self._whole, self._random)
+        else:
+            chunks = (
+                joined(self._batches()) if self._random is None else shuffled(self._batches(), self._random)
+            )
+        for chunk in chunks:
             ids, fields = chunk["ids"], chunk.get("fields")
-            shape = (len(ids), layout.num_slots) if fields is None else fields.shape
+            shape = (len(ids), self._layout.num_slots) if fields is None else fields.shape
             if ids.shape == shape and ids.dtype.kind in "iu":  # The solver explains any other.
-                check_ids(layout, ids, None if fields is None else fields.astype(int, copy=False), fitting)
+                rows = checked_rows(len(ids))
+                check_ids(
+                    self._layout,
+                    ids[rows],
+                    None if fields is None else fields[rows].astype(int),
+                    self._fitting,
+                )
             yield chunk
 
-    return epoch
+    def _batches(self) -> Iterator[Chunk]:
+        read = 0
+        for batch in self._data:
+            chunk = _chunk(batch, self._logistic)
+            self.count = max(self.count, read := read + len(chunk["ids"]))
+            yield chunk
 
 
 def _chunk(data: Any, logistic: bool) -> Chunk:
@@ -130,7 +189,7 @@ def _chunk(data: Any, logistic: bool) -> Chunk:
         raise InputError("The labels are missing: each batch must be (x, y) or (x, y, sample_weight).")
     batch = x if isinstance(x, Mapping) else {"ids": x}
     check_keys(batch)
-    chunk = {key: np.asarray(batch[key]) for key in BATCH_KEYS if batch.get(key) is not None}
+    chunk = {key: np.ascontiguousarray(batch[key]) for key in BATCH_KEYS if batch.get(key) is not None}
     chunk["labels"] = np.asarray(y, np.float32).ravel()
     if weights is not None:
         chunk["weights"] = np.asarray(weights, np.float32).ravel()

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from tfctr.chunks import Chunk
+from tfctr.chunks import ORDER, Chunk
 from tfctr.errors import InputError
 from tfctr.machine import available_cpus
 from tfctr.models.base import shortcut
+from tfctr.native.memory import aligned, use_huge_pages, writable
 from tfctr.solvers.hot_rows import HotRows
 from tfctr.solvers.kernel import (
     FACTOR_SQUARES,
@@ -22,12 +22,11 @@ from tfctr.solvers.kernel import (
     WEIGHT_SQUARES,
     Memory,
     Rows,
+    Scratch,
     Step,
     compile_pass,
 )
-from tfctr.solvers.memory import use_huge_pages, writable
 
-LEARNING_RATE = 0.05
 FIRST_SQUARES = (1.0, 0.1)  # AdaGrad's accumulators, for a weight and for factors
 _ROWS_A_THREAD = 8192  # Fewer are not worth a thread, and one thread repeats exactly.
 _MOST_THREADS = 16  # More would spend their time on merging.
@@ -37,6 +36,18 @@ _ROWS_A_MERGE = 32_768
 
 def applies_to(model: Any) -> bool:
     return shortcut(model, "fused_fields") is not None
+
+
+def check_applies(model: Any) -> None:
+    if not applies_to(model):
+        raise InputError(
+            f"The fused solver trains Linear, FFM and FM of order 2, not this {type(model).__name__}. "
+            "Use model.fit."
+        )
+    if len(model.trainable_weights) < len(model.weights) - 1:  # The calibration is never trained.
+        raise InputError(
+            "The fused solver trains every weight, and this model has frozen ones. Use model.fit."
+        )
 
 
 class FusedSolver:
@@ -49,31 +60,28 @@ class FusedSolver:
         self,
         model: Any,
         logistic: bool,
-        learning_rate: float = LEARNING_RATE,
+        learning_rate: float = 0.05,
         threads: int | None = None,
         l2_by_frequency: bool = False,
     ) -> None:
-        if not applies_to(model):
-            raise InputError(
-                f"The fused solver trains Linear, FFM and FM of order 2, not this {type(model).__name__}. "
-                "Use model.fit."
-            )
-        if len(model.trainable_weights) < len(model.weights) - 1:  # The calibration is never trained.
-            raise InputError(
-                "The fused solver trains every weight, and this model has frozen ones. Use model.fit."
-            )
+        check_applies(model)
         if not learning_rate > 0 or (threads is not None and threads < 1):
             raise InputError(f"learning_rate and threads must be above 0, not {learning_rate} and {threads}.")
         self.model, self.logistic, self.learning_rate = model, logistic, learning_rate
         self.l2_by_frequency = l2_by_frequency
+        self.penalties: Callable[[], tuple[float, float]] = lambda: (model.l2, model.linear_l2)
         self.threads = threads or available_cpus()
-        self.state = np.zeros((model.layout.num_rows, 4), np.float32)
-        self.state[:, WEIGHT_SQUARES], self.state[:, FACTOR_SQUARES] = FIRST_SQUARES
+        self.state = aligned(model.layout.num_rows, 4)
+        first = np.zeros(4, np.float32)
+        first[[WEIGHT_SQUARES, FACTOR_SQUARES]] = FIRST_SQUARES
+        self.state.view("V16")[:] = first.view("V16")  # A row at once is several times as fast.
         self.bias_state = np.array([0, 1], np.float32)
         self.rows_seen = np.zeros((), np.int64)
         num_fields = model.fused_fields
         width = 0 if model.embedding is None else model.embedding.table.shape[1]
-        self._run_pass = compile_pass(num_fields, width // num_fields)
+        self._shape, self._hot = (num_fields, width // num_fields), dict[int, HotRows]()  # by the threads
+        self._run_pass = compile_pass(*self._shape)
+        self._held: tuple[np.ndarray, Executor] | None = None
 
     @property
     def optimizer_state(self) -> dict[str, np.ndarray]:
@@ -83,7 +91,8 @@ class FusedSolver:
     def learn(self, chunks: Iterable[Chunk]) -> float:
         """Take a step for each row, in order, and return their mean loss.
 
-        A chunk has "ids" and "labels", and perhaps "values", "fields" and "weights".
+        A chunk has "ids" and "labels", and perhaps "values", "fields" and "weights". With an ORDER, only
+        those of its rows count, in that order.
         """
         return self._pass_over(chunks, self.learning_rate)
 
@@ -91,73 +100,86 @@ class FusedSolver:
         """The rows' mean loss, without learning from them."""
         return self._pass_over(chunks, 0.0)
 
-    def _pass_over(self, chunks: Iterable[Chunk], rate: float) -> float:
-        model, loss, rows = self.model, 0.0, 0
-        numbers = rate, rate * model.has_linear, model.l2, model.linear_l2, *model.calibration.numpy()
-        switches = self.logistic, getattr(model, "normalize", False), self.l2_by_frequency
-        step = Step._make([*np.array(numbers, np.float32), *switches])
+    @contextlib.contextmanager
+    def holding_weights(self, changes: bool = True) -> Iterator[tuple[np.ndarray, Executor]]:
+        """The factors, and threads. Around several passes, it spares them copying the first-order weights."""
+        if self._held:
+            yield self._held
+            return
+        model, table = self.model, np.empty(0, np.float32)
         with contextlib.ExitStack() as stack:
-            table = np.empty(0, np.float32)
             if model.embedding is not None:
-                table = stack.enter_context(writable(model.embedding.table))
-                use_huge_pages(table)
+                use_huge_pages(table := stack.enter_context(writable(model.embedding.table)))
             if model.has_linear:
                 weights = stack.enter_context(writable(model.linear_embedding.table))
                 self.state[:, WEIGHT], self.bias_state[0] = weights, model.bias.numpy()[0]
-                stack.callback(self._write_linear, weights)
+                if changes:
+                    stack.callback(self._write_linear, weights)
+            stack.callback(setattr, self, "_held", None)
             # Entered last, so that no thread outlives the arrays.
-            pool, hot = stack.enter_context(ThreadPoolExecutor(self.threads, "tfctr-solver")), None
-            for chunk in map(self._checked, chunks):
-                if not len(chunk.ids):
-                    continue
-                if hot is None:
-                    threads = int(
-                        np.clip(len(chunk.ids) // _ROWS_A_THREAD, 1, min(self.threads, _MOST_THREADS))
-                    )
-                    by_row = table.reshape(len(self.state), -1)
-                    hot = HotRows(model.layout, by_row, self.state, chunk, threads if rate else 1)
-                for part in self._between_merges(chunk):
-                    loss += self._run_threads(_split(part, threads), table, hot, step, pool)
-                rows += len(chunk.ids)
-        if not rows:
-            raise InputError("There are no rows. A generator lasts for one epoch: pass a Dataset or a list.")
-        return loss / rows
-
-    def _between_merges(self, chunk: Rows) -> Iterator[Rows]:
-        """Young factors change fast, and the threads' copies would part ways, so merges start frequent."""
-        start = 0
-        while start < len(chunk.ids):
-            end = start + int(np.clip(self.rows_seen // 16, _ROWS_A_MERGE // 16, _ROWS_A_MERGE))
-            yield _rows_between(chunk, start, end)
-            start = end
+            pool = stack.enter_context(ThreadPoolExecutor(self.threads, "tfctr-solver"))
+            self._held = table.reshape(len(self.state), -1), pool
+            yield self._held
 
     def _write_linear(self, weights: np.ndarray) -> None:
         weights[:] = self.state[:, WEIGHT]
         self.model.bias.assign(self.bias_state[:1])
 
+    def _pass_over(self, chunks: Iterable[Chunk], rate: float) -> float:
+        model, loss, rows = self.model, 0.0, 0
+        switches = self.logistic, getattr(model, "normalize", False), self.l2_by_frequency
+        with self.holding_weights(changes=rate > 0) as (table, pool):
+            for chunk in chunks:
+                numbers = rate, rate * model.has_linear, *self.penalties(), *model.calibration.numpy()
+                arrays, step = self._checked(chunk), Step._make([*np.array(numbers, np.float32), *switches])
+                if len(order := chunk[ORDER] if ORDER in chunk else np.arange(len(arrays.ids))):
+                    loss, rows = loss + self._run_threads(arrays, order, table, step, pool), rows + len(order)
+        if not rows:
+            raise InputError("There are no rows. A generator lasts for one epoch: pass a Dataset or a list.")
+        return loss / rows
+
     def _run_threads(
-        self, shares: list[Rows], table: np.ndarray, hot: HotRows, step: Step, pool: Executor
+        self, rows: Rows, order: np.ndarray, table: np.ndarray, step: Step, pool: Executor
     ) -> float:
-        layout, threads = self.model.layout, len(shares)
+        layout, state, loss = self.model.layout, self.state, 0.0
+        threads = int(np.clip(len(order) // _ROWS_A_THREAD, 1, min(self.threads, _MOST_THREADS)))
+        if (copies := threads if step.rate else 1) not in self._hot:
+            self._hot[copies] = HotRows(layout, table.shape[1], rows, order, copies)
+        (hot := self._hot[copies]).hand_out(table, state)
         # Every row moves the bias, so each thread keeps its own, a cache line apart from the others.
-        biases = np.tile(np.pad(self.bias_state, (0, 30)), (threads, 1))
-        shared = layout.offsets, layout.sizes, table, self.state.ravel()
+        biases, shared = aligned(threads, 32), (layout.offsets, layout.sizes, table, state)
+        memories = [
+            Memory(*shared, biases[i], hot.places, *hot.distances(i % copies, table, state))
+            for i in range(threads)
+        ]
+        scratches = [Scratch.of(*self._shape, rows.ids.shape[1]) for _ in range(threads)]
 
-        def run(thread: int) -> float:
-            memory = Memory(*shared, biases[thread], hot.places, *hot.distances(thread))
-            return self._run_pass(shares[thread], memory, step, int(self.rows_seen), threads)
+        def run(thread: int, part: np.ndarray) -> float:
+            own = part[len(part) * thread // threads : len(part) * (thread + 1) // threads]
+            given = memories[thread], scratches[thread], step, int(self.rows_seen), threads
+            return self._run_pass(rows, own, *given) if len(own) else 0.0
 
-        hot.hand_out()
-        others = [pool.submit(run, thread) for thread in range(1, threads)]
-        loss = run(0) + sum(other.result() for other in others)
+        for part in self._between_merges(order) if step.rate else [order]:
+            biases[:, :2] = self.bias_state
+            others = [pool.submit(run, thread, part) for thread in range(1, threads)]
+            loss += run(0, part) + sum(other.result() for other in others)
+            if step.rate:
+                hot.merge()
+                self.bias_state[:] = biases[:, :2].mean(axis=0)
+                self.rows_seen += len(part)
         if step.rate:
-            hot.merge()
-            self.bias_state[:] = biases[:, :2].mean(axis=0)
-            self.rows_seen += sum(len(share.ids) for share in shares)
-            if self.rows_seen > _MOST_COUNTED:  # Only their ratio matters.
-                self.rows_seen //= 2
-                self.state[:, TOUCHES] /= 2
+            hot.take_back(table, state)
+        while self.rows_seen > _MOST_COUNTED:  # Only their ratio matters.
+            self.rows_seen //= 2
+            state[:, TOUCHES] /= 2
         return loss
+
+    def _between_merges(self, order: np.ndarray) -> Iterator[np.ndarray]:
+        """Young factors change fast, and the threads' copies would part ways, so merges start frequent."""
+        while len(order):
+            count = int(np.clip(self.rows_seen // 16, _ROWS_A_MERGE // 16, _ROWS_A_MERGE))
+            yield order[:count]
+            order = order[count:]
 
     def _checked(self, chunk: Chunk) -> Rows:
         """The kernel's five arrays. It trusts their shapes."""
@@ -173,7 +195,9 @@ class FusedSolver:
             "labels": (ids.shape[:1], np.ones(1, np.float32)),
             "weights": (ids.shape[:1], np.ones(1, np.float32)),
         }
-        arrays = [_as(np.int32, ids)]
+        arrays = [
+            _as(ids.dtype if ids.dtype == np.int64 else np.int32, ids)
+        ]  # NumPy's default needs no copy.
         for key, (shape, default) in expected.items():
             if key in chunk and chunk[key].shape != shape:
                 raise InputError(f"{key} must have the shape {shape}, to match ids, not {chunk[key].shape}.")
@@ -185,14 +209,3 @@ def _as(dtype: Any, array: np.ndarray) -> np.ndarray:
     if dtype == np.int32 and not np.can_cast(array.dtype, dtype):
         array = np.where((array >= 0) & (array < 2**31), array, 2**31 - 1)  # Wrapping around could hit a row.
     return np.require(array, dtype, ["C", "W"])
-
-
-def _split(rows: Rows, parts: int) -> list[Rows]:
-    """Up to this many parts, none of them empty."""
-    count = len(rows.ids)
-    bounds = np.linspace(0, count, min(parts, count) + 1).astype(int)
-    return [_rows_between(rows, start, end) for start, end in itertools.pairwise(bounds)]
-
-
-def _rows_between(rows: Rows, start: int, end: int) -> Rows:
-    return Rows(*(array[start:end] if len(array) == len(rows.ids) else array for array in rows))

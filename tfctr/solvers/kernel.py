@@ -4,16 +4,17 @@ With S[f, g] = Σ_{i in f} v_{i,g} x_i, the pair sum is ½ (Σ_{f,g} ⟨S[f,g], 
 and its gradient for v_{i,g} is x_i (S[g, f_i] − [g = f_i] v_{i,g} x_i).
 """
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numba import float32 as f32
 
-from tfctr.solvers.lanes import WIDTH, aligned_zeros, load, only, prefetch, store, swap, total, window, zeros
+from tfctr.native.compiling import compiled, inlined
+from tfctr.native.lanes import LANES, change_records, load, load_records, sqrt, store, total
+from tfctr.native.memory import aligned
+from tfctr.native.runs import LINE, add_squares, blend, clear, copy_times, dots, on_stack, pointer, prefetch
 
 # A table row's four numbers besides its factors, side by side so that they cost one cache line.
 WEIGHT, WEIGHT_SQUARES, FACTOR_SQUARES, TOUCHES = range(4)
@@ -21,17 +22,9 @@ WEIGHT, WEIGHT_SQUARES, FACTOR_SQUARES, TOUCHES = range(4)
 # falls so that the sum stays the same. Without that, a log with hundreds of fields diverges.
 WEIGHTS_AT_FULL_RATE, FACTORS_AT_FULL_RATE = 16, 128
 
-_SLOT = np.dtype(
-    [
-        ("factors", np.int64),
-        ("state", np.int64),
-        ("x", np.float32),
-        ("field", np.int32),
-        ("squares", np.float32),
-    ],
-    align=True,
-)
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "arcp", "afn", "nsz"}}
+_LARGE = 1e300
+_RING = 4  # examples that are located at a time
+_SHORT_ROW = 64  # numbers. A longer row is fetched bit by bit, between other work.
 
 
 class Rows(NamedTuple):
@@ -73,127 +66,260 @@ class Step(NamedTuple):
     l2_by_frequency: bool
 
 
+class Scratch(NamedTuple):
+    """One thread's own. The first four are `[_RING, room]`: the located examples' slots, less padding."""
+
+    factors: np.ndarray  # where they are in the table, and in the state
+    states: np.ndarray
+    fields: np.ndarray
+    values: np.ndarray
+    counts: np.ndarray  # [_RING]
+    steps: np.ndarray  # [3, room]: each slot's squared slope, what its factors keep, and how far they move
+    sums: np.ndarray  # S, transposed
+    members: np.ndarray  # how many slots each field has
+
+    @classmethod
+    def of(cls, num_fields: int, dim: int, slots: int) -> "Scratch":
+        room = (slots // LANES + 2) * LANES
+        places = (np.zeros((_RING, room), np.int64) for _ in range(3))
+        counts, members = (np.zeros(count + LINE, np.int64) for count in (_RING, num_fields))
+        return cls(
+            *places,
+            aligned(_RING, room),
+            counts,
+            aligned(3, room),
+            aligned(num_fields, _stride(num_fields * dim)),
+            members,
+        )  # type: ignore[call-arg]
+
+
+def _stride(width: int) -> int:
+    """An odd number of lines, so that the rows of S do not compete for a few of the cache's sets."""
+    return (-(-width // LINE) | 1) * LINE
+
+
 @functools.cache
 def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
     """The kernel for one shape of table row. Constant sizes let LLVM unroll its loops."""
     width = num_fields * dim
-    stride = -(-width // WIDTH) * WIDTH
+    stride, is_fm = _stride(width), num_fields == 1
+    is_short = is_fm or width <= _SHORT_ROW
+    ahead, third = 2 if is_short else 1, -(-(width + LINE - 1) // LINE // 3) * LINE
 
-    def run_pass(rows: Rows, memory: Memory, step: Step, seen: int, threads: int) -> float:
+    def run_pass(
+        rows: Rows, order: np.ndarray, memory: Memory, scratch: Scratch, step: Step, seen: int, threads: int
+    ) -> float:
         """Return the summed loss. `seen` rows came before these, and `threads` such passes run at once."""
-        table, state, bias, loss = memory.table, memory.state, memory.bias, 0.0
-        sums, slots = aligned_zeros(num_fields * stride), np.empty((2, rows.ids.shape[1]), _SLOT)
-        next_count = _locate(rows, 0, memory, slots[0], width)
-        for example in range(len(rows.ids)):
-            count, now = next_count, slots[example & 1]
-            next_count = _locate(
-                rows, min(example + 1, len(rows.ids) - 1), memory, slots[~example & 1], width
+        table, state, bias, loss = pointer(memory.table), pointer(memory.state), pointer(memory.bias), 0.0
+        room, members, counts = scratch.steps.shape[1], pointer(scratch.members), pointer(scratch.counts)
+        slopes, keeps, moves = (
+            pointer(scratch.steps),
+            pointer(scratch.steps) + room,
+            pointer(scratch.steps) + 2 * room,
+        )
+        sums, squares = on_stack(stride) if is_fm else pointer(scratch.sums), on_stack(LINE)
+        product = 1.0
+        for position in range(-ahead, len(order)):
+            now, later = position % _RING * room, (position + ahead) % _RING
+            counts[later] = _locate(
+                rows, order, position + ahead, memory, scratch, later * room, width, is_short
+            )
+            if position < 0:
+                continue
+            count, places, upcoming = (
+                counts[position % _RING],
+                pointer(scratch.factors) + now,
+                pointer(scratch.factors) + later * room,
+            )
+            states, fields, values = (
+                pointer(scratch.states) + now,
+                pointer(scratch.fields) + now,
+                pointer(scratch.values) + now,
             )
 
-            sums[:] = 0
-            linear, norm, pairs = bias[0], f32(0), zeros()
-            for i in range(count):
-                x, start, f = now[i].x, now[i].factors, now[i].field if num_fields > 1 else 0
-                linear, norm = linear + window(state, now[i].state)[WEIGHT] * x, norm + x * x
-                for j in range(0, width, WIDTH):
-                    term = load(table, start + j, width - j) * x
-                    store(sums, f * stride + j, WIDTH, load(sums, f * stride + j, WIDTH) + term)
-            for f in range(num_fields):
-                for g in range(f):  # Mirrored in place, so that it stays in the first-level cache.
-                    swap(sums, f * stride + g * dim, g * stride + f * dim, dim)
-            for i in range(count):
-                x, start, f = now[i].x, now[i].factors, now[i].field if num_fields > 1 else 0
-                products, squares = zeros(), zeros()
-                for j in range(0, width, WIDTH):
-                    factors = load(table, start + j, width - j)
-                    slope = _slope(sums, factors, x, f * stride + j, f * dim - j, dim)
-                    products, squares = products + factors * slope, squares + slope * slope
-                pairs, now[i].squares = pairs + products * x, total(squares)
+            if is_fm:
+                clear(sums, width)
+                clear(squares, LINE)
+                for i in range(count):
+                    blend(sums, f32(1), table + places[i], values[i], width)
+                    add_squares(squares, table + places[i], values[i], width)
+                whole, own = dots(sums, sums, width)[0], total(load(squares) + load(squares + LANES))
+                # AdaGrad takes the mean of the slots' squared slopes, which needs no pass over them.
+                pairs, slope = whole - own, max(whole + (own - whole - whole) / f32(max(count, 1)), f32(0))
+            else:
+                for f in range(num_fields):
+                    members[f] = 0
+                for i in range(count):
+                    x, factors, f = values[i], table + places[i], fields[i]
+                    if members[f]:
+                        for g in range(num_fields):
+                            blend(sums + (g * stride + f * dim), f32(1), factors + g * dim, x, dim)
+                    else:
+                        for g in range(num_fields):
+                            copy_times(sums + (g * stride + f * dim), factors + g * dim, x, dim)
+                    members[f] += 1
+                    if not is_short:
+                        _fetch(table + upcoming[i], 0, third)
+                for f in range(num_fields):
+                    if members[f] == 1:  # A lone slot has no pair within its field.
+                        clear(sums + (f * stride + f * dim), dim)
+                    elif members[f] == 0:
+                        for g in range(num_fields):
+                            clear(sums + (g * stride + f * dim), dim)
+                pairs, slope = f32(0), f32(0)
+                for i in range(count):
+                    x, factors, f = values[i], table + places[i], fields[i]
+                    along, slopes[i] = dots(factors, sums + f * stride, width)
+                    if members[f] > 1:
+                        within, itself = dots(sums + (f * stride + f * dim), factors + f * dim, dim)
+                        along, slopes[i] = (
+                            along - x * itself,
+                            max(slopes[i] + x * (x * itself - within - within), f32(0)),
+                        )
+                    pairs += x * along
+                    if not is_short:
+                        _fetch(table + upcoming[i], third, 2 * third)
+
+            linear, norm = _first_order(state, states, values, count)
             pair_scale = f32(1) / norm if step.normalize and norm > 0 else f32(1)
-            row_loss, error = _loss(rows, example, linear + f32(0.5) * pair_scale * total(pairs), step)
-            loss += row_loss
+            row_loss, factor, error = _loss(
+                rows, order[position], bias[0] + linear + f32(0.5) * pair_scale * pairs, step
+            )
+            loss, product = loss + row_loss, product * factor
+            if not product < _LARGE:
+                loss, product = loss + np.log(product), 1.0
             if step.rate == 0:
                 continue
-
             bias[1] += error * error
             bias[0] -= step.linear_rate * error / np.sqrt(bias[1])
-            linear_rate = step.linear_rate * min(f32(1), np.sqrt(f32(WEIGHTS_AT_FULL_RATE) / norm))
-            factor_rate = step.rate * min(f32(1), np.sqrt(f32(FACTORS_AT_FULL_RATE) / (norm * f32(dim))))
-            rows_so_far = f32(seen + example * threads + 1)
-            for i in range(count):
-                x, start, f = now[i].x, now[i].factors, now[i].field if num_fields > 1 else 0
-                numbers = window(state, now[i].state)
+            linear_rate, factor_rate = step.linear_rate, step.rate
+            if norm > min(WEIGHTS_AT_FULL_RATE, FACTORS_AT_FULL_RATE / max(dim, 1)):
+                linear_rate *= min(f32(1), np.sqrt(f32(WEIGHTS_AT_FULL_RATE) / norm))
+                factor_rate *= min(f32(1), np.sqrt(f32(FACTORS_AT_FULL_RATE / max(dim, 1)) / norm))
+            for i in range(0, count, LANES):
+                _, weight_squares, factor_squares, touches = load_records(state, states + i)
                 # A row takes the whole table's L2 for all the examples that do not touch it. The penalty
                 # is applied implicitly, so that a rare row shrinks towards zero and never past it.
-                numbers[TOUCHES] += f32(1)
-                share = rows_so_far / numbers[TOUCHES]
-                numbers[WEIGHT_SQUARES] += (error * x) ** 2
-                root, decay = np.sqrt(numbers[WEIGHT_SQUARES]), f32(2) * linear_rate * share * step.linear_l2
-                numbers[WEIGHT] = (numbers[WEIGHT] * root - linear_rate * error * x) / (root + decay)
-                if width == 0:
-                    continue
-                push = error * pair_scale * x
-                numbers[FACTOR_SQUARES] += push * push * now[i].squares / f32(width)
-                root, share = (
-                    np.sqrt(numbers[FACTOR_SQUARES]),
-                    np.sqrt(share) if step.l2_by_frequency else share,
+                x, share = load(values + i), f32(seen + position * threads + 1) / (touches + f32(1))
+                push = x * error
+                root = sqrt(weight_squares + push * push)
+                inverse = f32(1) / (root + share * (f32(2) * linear_rate * step.linear_l2))
+                pull = push * pair_scale
+                added = pull * pull * ((load(slopes + i) + slope) * f32(1 / max(width, 1)))
+                change_records(
+                    state,
+                    states + i,
+                    root * inverse,
+                    (push * inverse * -linear_rate, push * push, added, x * f32(0) + f32(1)),
                 )
-                inverse = f32(1) / (root + f32(2) * factor_rate * share * step.l2)
-                for j in range(0, width, WIDTH):
-                    factors = load(table, start + j, width - j)
-                    slope = _slope(sums, factors, x, f * stride + j, f * dim - j, dim)
-                    moved = factors * (root * inverse) - slope * (push * factor_rate * inverse)
-                    store(table, start + j, width - j, moved)
-        return loss
+                root, share = sqrt(factor_squares + added), sqrt(share) if step.l2_by_frequency else share
+                inverse = f32(1) / (root + share * (f32(2) * factor_rate * step.l2))
+                move = pull * inverse * -factor_rate
+                store(moves + i, move)
+                store(keeps + i, root * inverse - move * x if is_fm else root * inverse)
+            for i in range(count if width else 0):
+                factors, f = table + places[i], 0 if is_fm else fields[i]
+                if not is_fm and members[f] > 1:
+                    copy_times(
+                        factors + f * dim, factors + f * dim, f32(1) - moves[i] * values[i] / keeps[i], dim
+                    )
+                blend(factors, keeps[i], sums + f * stride, moves[i], width)
+                if not is_short:
+                    _fetch(table + upcoming[i], 2 * third, width + LINE - 1)
+        return loss + np.log(product)
 
-    # A cache of its own for each shape: numba takes no lock, so two processes could swap shared entries.
-    run_pass.__qualname__ = f"run_pass_{num_fields}_{dim}"
-    kernel = numba.njit(nogil=True, **_OPTIONS)(run_pass)
-    with contextlib.suppress(RuntimeError):  # Nowhere to write, as in a read-only container.
-        kernel.enable_caching()
-    return kernel
-
-
-@numba.njit(inline="always", **_OPTIONS)
-def _slope(mirrored: np.ndarray, factors: Any, x: Any, start: int, own: int, dim: int) -> Any:
-    """The pair sum's gradient over x, for some lanes of a slot's factors. Its own field's start at `own`."""
-    return load(mirrored, start, WIDTH) - only(factors, own, own + dim) * x
+    return compiled(run_pass, num_fields, dim)
 
 
-@numba.njit(inline="always", **_OPTIONS)
-def _locate(rows: Rows, example: int, memory: Memory, slots: Any, width: int) -> int:
-    """List a row's slots that are not padding, start fetching their numbers, and return their count."""
-    count, fields, values = 0, min(example, len(rows.fields) - 1), min(example, len(rows.values) - 1)
-    for slot in range(rows.ids.shape[1]):
-        field, id_ = rows.fields[fields, slot], rows.ids[example, slot]
-        if 0 <= field < len(memory.sizes) and 0 <= id_ < memory.sizes[field]:
-            row = memory.offsets[field] + id_
-            place = np.int64(memory.places[np.uint32(row)])
-            factors = memory.own_table + place * width if place else row * width
-            state = memory.own_state + place * 4 if place else row * 4
-            found = slots[np.uint32(count)]
-            found.factors, found.state, found.x, found.field = (
-                factors,
+@inlined
+def _first_order(state: Any, states: Any, values: Any, count: int) -> tuple[Any, Any]:
+    """Σ w x and Σ x²."""
+    x = load(values)
+    linear, norm = load_records(state, states)[WEIGHT] * x, x * x
+    for i in range(LANES, count, LANES):
+        x = load(values + i)
+        linear, norm = linear + load_records(state, states + i)[WEIGHT] * x, norm + x * x
+    return total(linear), total(norm)
+
+
+@inlined
+def _fetch(address: Any, start: int, stop: int) -> None:
+    for offset in range(start, stop, LINE):
+        prefetch(address + offset)
+
+
+@inlined
+def _locate(
+    rows: Rows,
+    order: np.ndarray,
+    position: int,
+    memory: Memory,
+    scratch: Scratch,
+    first: int,
+    width: int,
+    fetch: bool,
+) -> int:
+    """List an example's slots that are not padding, start fetching their numbers, and return their count."""
+    length, last, positions = rows.ids.shape[1], len(order) - 1, pointer(order)
+    example, later = positions[min(position, last)], positions[min(position + _RING, last)]
+    ids, values = pointer(rows.ids), pointer(rows.values) + min(example, len(rows.values) - 1) * length
+    fields = pointer(rows.fields) + min(example, len(rows.fields) - 1) * length
+    _fetch(ids + later * length, 0, length + LINE - 1)
+    if len(rows.values) > 1:
+        _fetch(pointer(rows.values) + later * length, 0, length + LINE - 1)
+    if len(rows.fields) > 1:
+        _fetch(pointer(rows.fields) + later * length, 0, length + LINE - 1)
+    prefetch(pointer(rows.labels) + later)
+    sizes, offsets, places, count = pointer(memory.sizes), pointer(memory.offsets), pointer(memory.places), 0
+    factors, states = pointer(scratch.factors) + first, pointer(scratch.states) + first
+    found_fields, found_values = pointer(scratch.fields) + first, pointer(scratch.values) + first
+    ids = ids + example * length
+    for slot in range(length):
+        field, id_ = np.uint32(fields[slot]), ids[slot]
+        if field < len(memory.sizes) and np.uint64(id_) < np.uint64(sizes[field]):
+            row = offsets[field] + np.int64(id_)
+            place = np.int64(places[row])
+            factor, state = (
+                (memory.own_table + place * width, memory.own_state + place * 4)
+                if place
+                else (row * width, row * 4)
+            )
+            factors[count], states[count], found_fields[count], found_values[count] = (
+                factor,
                 state,
-                rows.values[values, slot],
                 field,
+                values[slot],
             )
             count += 1
-            prefetch(memory.state, state)
-            for j in range(0, width, WIDTH):
-                prefetch(memory.table, factors + j)
+            prefetch(pointer(memory.state) + state)
+            if fetch:
+                _fetch(
+                    pointer(memory.table) + factor,
+                    0,
+                    width + (LINE - 1) * (width % LINE > 0 and LINE % width > 0),
+                )
+    clear(found_values + count, LANES)
+    for spare in range(LANES):  # They fill the last lanes, and point to a record that is no id's.
+        states[count + spare] = memory.own_state
     return count
 
 
-@numba.njit(inline="always", **_OPTIONS)
-def _loss(rows: Rows, example: int, raw_score: Any, step: Step) -> tuple[Any, Any]:
-    """A row's loss, and its derivative by the raw score."""
-    score, label = step.scale * raw_score + step.shift, rows.labels[example]
-    weight = rows.weights[min(example, len(rows.weights) - 1)]
-    if step.logistic:
-        tail = np.exp(-abs(score))
-        loss = max(score, f32(0)) - score * label + np.log1p(tail)
-        slope = (f32(1) if score > 0 else tail) / (f32(1) + tail) - label
-    else:
-        loss, slope = (score - label) * (score - label), f32(2) * (score - label)
-    return weight * loss, weight * step.scale * slope
+@inlined
+def _loss(rows: Rows, example: int, raw_score: Any, step: Step) -> tuple[Any, Any, Any]:
+    """A row's loss as a + log(b), and its derivative by the raw score. One logarithm can serve many rows."""
+    score, label = step.scale * raw_score + step.shift, pointer(rows.labels)[example]
+    weight = pointer(rows.weights)[min(example, len(rows.weights) - 1)]
+    if not step.logistic:
+        return (
+            weight * (score - label) * (score - label),
+            f32(1),
+            weight * step.scale * f32(2) * (score - label),
+        )
+    tail = np.exp(-abs(score))
+    loss, slope = (
+        max(score, f32(0)) - score * label,
+        (f32(1) if score > 0 else tail) / (f32(1) + tail) - label,
+    )
+    if weight == 1:
+        return loss, f32(1) + tail, step.scale * slope
+    return weight * (loss + np.log1p(tail)), f32(1), weight * step.scale * slope

@@ -9,19 +9,33 @@ from typing import IO, Any
 
 import numpy as np
 
-from tfctr.chunks import Chunk, concatenate, take
+from tfctr.chunks import ORDER, Chunk, concatenate, take
 from tfctr.errors import InputError
+from tfctr.native.compiling import compiled
 
-CHUNK_ROWS = 131_072
+CHUNK_ROWS, _MOST_AT_ONCE = 131_072, 2**22
 BUFFER_BYTES = 2**27
 
 
 def in_chunks(rows: Chunk, random: np.random.Generator | None) -> Iterator[Chunk]:
-    """Rows in memory, shuffled if `random` is given."""
+    """Rows in memory, with a random ORDER if `random` is given. They are not copied."""
     count = len(rows["ids"])
-    order = np.arange(count) if random is None else random.permutation(count)
-    for start in range(0, count, CHUNK_ROWS):
-        yield take(rows, order[start : start + CHUNK_ROWS])
+    order = (
+        np.arange(count) if random is None else _permutation(count, random.integers(2**63, dtype=np.uint64))
+    )
+    return ({**rows, ORDER: order[start : start + _MOST_AT_ONCE]} for start in range(0, count, _MOST_AT_ONCE))
+
+
+@compiled
+def _permutation(count: int, state: np.uint64) -> np.ndarray:
+    """Fisher and Yates's, on Knuth's MMIX generator. NumPy's would take a tenth of a small model's epoch."""
+    order = np.zeros(count, np.int64)
+    for i in range(count):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        j = np.int64((state >> np.uint64(32)) * np.uint64(i + 1) >> np.uint64(32))
+        order[i] = order[j]
+        order[j] = i
+    return order
 
 
 def joined(batches: Iterable[Chunk], to_shuffle: bool = False) -> Iterator[Chunk]:

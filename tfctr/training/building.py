@@ -204,7 +204,7 @@ def _config_of(constraint: Any) -> Any:
 
 
 def _own_penalty(table: FeatureEmbedding) -> float:
-    return 0.0 if table.l2 == DEFAULT_L2 else table.l2
+    return 0.0 if table.l2 is DEFAULT_L2 else table.l2
 
 
 def _size(size: int) -> str:

@@ -25,12 +25,6 @@ _COUNTED_SLOTS = 8, 40  # So 300,000 rows are always small, and over 1.5 million
 ONE_THREAD = 100_000
 
 
-_LINEAR_STRENGTH = 4.0  # as a kind's `penalty_strength`, for first-order weights
-
-
-_TYPICAL_COUNT = 50  # A penalty that scales with frequency has that strength for an id seen this often.
-
-
 def is_small(layout: FeatureLayout, rows: int) -> bool:
     return rows * int(np.clip(layout.num_slots, *_COUNTED_SLOTS)) <= SMALL_LOG
 
@@ -71,9 +65,7 @@ def resolve(given: Settings, task: Task, builder: Builder, rows: int, accelerate
     precision = "bfloat16" if not (log.small or accelerated) and has_bfloat16() else "float32"
     own, taken = {"precision": precision, **kind.defaults(log)}, options_of_model(given.model)
     settings = _filled(given, {name: own.get(name) for name in NETWORK_OPTIONS if name in taken})
-    usual = (task.penalty_strength or kind.penalty_strength) / (
-        math.sqrt(rows * _TYPICAL_COUNT) if scaling == "frequency" else rows
-    )
+    l2, linear_l2 = kind.first_penalties(log, scaling == "frequency", task.penalty_strength)
     penalties = builder.outline(settings).penalties
     rate = given.optimizer.get_config().get("learning_rate") if given.optimizer and not fused else None
     chosen = {
@@ -83,11 +75,9 @@ def resolve(given: Settings, task: Task, builder: Builder, rows: int, accelerate
         "learning_rate": rate
         if isinstance(rate, float)
         else kind.learning_rate(log, task.largest_fused_rate),
-        "l2": penalties.get("l2") or (usual if task.penalty_strength else kind.penalty(log, usual)),
+        "l2": penalties.get("l2") or l2,
         "l2_scaling": scaling,
-        "linear_l2": (penalties.get("linear_l2") or _LINEAR_STRENGTH / rows)
-        if given.l2 is None
-        else given.l2,
+        "linear_l2": (penalties.get("linear_l2") or linear_l2) if given.l2 is None else given.l2,
     }
     return _filled(settings, chosen)
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tfctr.chunks import Chunk
+from tfctr.chunks import ORDER, Chunk
 from tfctr.errors import TrainingError
 from tfctr.training.arrays import Arrays, state_of, weights_of
 
@@ -135,7 +135,7 @@ class Loop:
         sizes, start = [], time.perf_counter()
 
         def counted(chunk: Chunk) -> Chunk:
-            sizes.append(len(chunk["ids"]))
+            sizes.append(len(chunk.get(ORDER, chunk["ids"])))
             return chunk
 
         return self.engine.learn(map(counted, self.stretch(check))), sum(sizes) / (

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 _MADV_COLLAPSE, _HUGE_PAGE = 25, 2**21
+_WORTH_COLLAPSING = 2**26  # bytes. For a smaller table, the copy costs more than a few epochs gain.
 
 
 @contextlib.contextmanager
@@ -38,11 +40,18 @@ def _view(tensor: tf.Tensor) -> np.ndarray:
     return np.frombuffer(buffer, np.float32)
 
 
+def aligned(*shape: int) -> np.ndarray:
+    """Float32 zeros that start on a cache line."""
+    padded = np.zeros(math.prod(shape) + 16, np.float32)
+    skip = -padded.ctypes.data % 64 // 4
+    return padded[skip : skip - 16].reshape(shape)
+
+
 def use_huge_pages(array: np.ndarray) -> None:
     """Ask Linux for 2 MB pages, which spare random row reads most of their TLB misses. It may decline."""
     skip = -array.ctypes.data % _HUGE_PAGE
     length = (array.nbytes - skip) // _HUGE_PAGE * _HUGE_PAGE
-    if sys.platform == "linux" and length > 0:
+    if sys.platform == "linux" and length >= _WORTH_COLLAPSING:
         ctypes.CDLL(None).madvise(
             ctypes.c_void_p(array.ctypes.data + skip), ctypes.c_size_t(length), _MADV_COLLAPSE
         )

@@ -1,0 +1,24 @@
+"""How kernels are compiled and cached.
+
+numba's cache looks only at a kernel's own file. After editing this package, touch the files that use it.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "arcp", "afn", "nsz"}}
+
+inlined: Any = numba.njit(inline="always", **_OPTIONS)
+
+
+def compiled(function: Callable[..., Any], *constants: object) -> Any:
+    """A kernel that lets other threads run. `constants` are those that it has from an enclosing function."""
+    # A cache of its own for each: numba takes no lock, so two processes could swap shared entries.
+    function.__qualname__ = "_".join(map(str, [function.__name__, *constants]))
+    kernel = numba.njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # Nowhere to write, as in a read-only container.
+        kernel.enable_caching()
+    return kernel
