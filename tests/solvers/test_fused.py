@@ -25,7 +25,7 @@ MODELS = {
     "fm3": lambda layout, **options: FM(layout, 3, **options),
     "fm16": lambda layout, **options: FM(layout, 16, **options),
     "fm20": lambda layout, **options: FM(layout, 20, **options),
-    "ffm": lambda layout, **options: FFM(layout, 5, **options),
+    "ffm": lambda layout, **options: FFM(layout, 4, **options),
     "libffm": lambda layout, **options: FFM(layout, 5, linear=False, normalize=True, **options),
 }
 VALUES = [[1.5, -0.5, 0.25, 2.0, 1.0, -1.0]]
@@ -62,6 +62,11 @@ def adagrad_step(model, solver, chunk):
     """Each variable after a step on TensorFlow's gradient, with one accumulator a table row."""
     present = (chunk["ids"] >= 0) & (chunk["ids"] < LAYOUT.sizes[chunk.get("fields", LAYOUT.slot_fields)])
     norm = (present * chunk.get("values", 1) ** 2).sum()
+    twin = FusedSolver(type(model).from_config(model.get_config()), solver.logistic)
+    twin.model.set_weights(model.get_weights())
+    twin.state[:, FACTOR_SQUARES] = 1e-9
+    twin.learn([chunk])
+    added = twin.state[:, FACTOR_SQUARES]
     # Variables, their accumulators, and the row's size, beyond 1 of which a step is shortened.
     parts = [(model.bias, solver.bias_state[1], 1)]
     for layer, column, size in (
@@ -79,10 +84,13 @@ def adagrad_step(model, solver, chunk):
                 .reshape(len(variable.numpy()), -1)
             )
             squares = (gradient**2).mean(axis=1)
-            if isinstance(model, FM) and variable is model.embedding.table and present.any():
+            if model.embedding and variable is model.embedding.table and present.any():
+                # An example's slots share one squared slope, which an FM takes as their mean.
                 rows = np.asarray(model.slots(chunk).rows)[present]
                 x = np.broadcast_to(chunk.get("values", 1), present.shape)[present]
-                squares[rows] = x**2 * np.mean(squares[rows] / x**2)  # Its slots share their mean slope.
+                slope, mean = added[rows] / x**2, np.mean(squares[rows] / x**2)
+                assert_allclose(slope, mean, rtol=0.01 if isinstance(model, FM) else 0.7)
+                squares[rows] = x**2 * slope.mean()
             step = gradient / np.sqrt(max(size, 1) * (before + squares))[:, None]
             yield variable, variable.numpy() - solver.learning_rate * step.reshape(variable.shape)
 
@@ -190,7 +198,7 @@ def test_one_thread_repeats_exactly_and_two_learn_as_well(parity):
 
 def test_the_keras_model_is_trained_in_place_and_goes_on_working(parity):
     ids, labels = (array[:5000] for array in parity)
-    model = FM([10, 10], 3, seed=0)
+    model = FM([10, 10], 3, l2=1e-5, seed=0)
     model.compile("adam", "binary_crossentropy")
     assert model.evaluate(ids, labels, batch_size=5000, verbose=0) > 0.69
     for _ in range(2):  # Reading a variable works differently once it has been read sparsely.

@@ -33,7 +33,17 @@ def fused_adam(*arguments: Any) -> bool:
     return False
 
 
-def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Tensor], x: Tensor) -> Tensor:
+def fused_sparse_adam(*arguments: Any) -> bool:
+    return False
+
+
+def is_zero_where_masked(x: Tensor, mask: Tensor) -> bool:
+    return False
+
+
+def with_gradient(
+    function: Callable[..., Tensor], gradient: Callable[..., Tensor], x: Tensor, kernel: Any = ()
+) -> Tensor:
     return function(x)
 
 

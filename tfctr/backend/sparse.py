@@ -1,5 +1,6 @@
 """The backend functions on TensorFlow, where a step costs only what its batch touches."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,9 @@ from tensorflow.python.ops import resource_variable_ops
 
 Tensor = Any
 
+# With fewer table rows, or numbers in an example, plain ops are about as fast and need no compiling.
+KERNEL_ROWS, KERNEL_NUMBERS = 20_000, 256
+
 
 def gather_rows(table: Any, rows: Tensor, scale: Tensor | None = None) -> Tensor:
     """`table[rows] * scale`. Row -1 is padding: it gives zeros, and its `scale` must be 0.
@@ -21,14 +25,21 @@ def gather_rows(table: Any, rows: Tensor, scale: Tensor | None = None) -> Tensor
     scale = tf.cast(rows >= 0 if scale is None else scale, table.dtype)
     with record.stop_recording():
         vectors = (read_rows if training else tf.gather)(variable, tf.maximum(rows, 0))
-        scaled = vectors * tf.expand_dims(scale, -1)
+        if training and _kernels(table.shape[0] >= KERNEL_ROWS, table) and table.shape[1] > 1:
+            scaled = tf.cond(tf.reduce_all(scale == 1), lambda: vectors, lambda: vectors * scale[..., None])
+        else:
+            scaled = vectors * tf.expand_dims(scale, -1)
+    scaled.tfctr_zero_padded = True
     if not training:
         return scaled
 
     def gradient(upstream: Tensor) -> list[Tensor]:
         upstream = tf.ensure_shape(tf.convert_to_tensor(upstream), vectors.shape)
-        distinct, positions = _distinct(rows)
-        summed = _sum_by_position(upstream, scale, positions, tf.size(distinct) + 1)[1:]
+        kernels = None if record.could_possibly_record() else _kernels(table.shape[0] >= KERNEL_ROWS, table)
+        distinct, positions = _distinct(rows, kernels)
+        summed = (kernels.sum_by_position if kernels else _sum_by_position)(
+            upstream, scale, positions, tf.size(distinct) + 1
+        )[1:]
         table_gradient = tf.IndexedSlices(summed, distinct, tf.constant(tuple(table.shape)))
         return [table_gradient, tf.reduce_sum(upstream * vectors, axis=-1)]
 
@@ -36,6 +47,11 @@ def gather_rows(table: Any, rows: Tensor, scale: Tensor | None = None) -> Tensor
     resource_variable_ops.variable_accessed(variable)
     record.record_operation("GatherRows", [scaled], [variable.handle, scale], gradient)
     return scaled
+
+
+def is_zero_where_masked(x: Tensor, mask: Tensor) -> bool:
+    """Whether `x` is straight from `gather_rows`, and the mask is still that of its padding."""
+    return hasattr(x, "tfctr_zero_padded") and mask is getattr(x, "_keras_mask", None)
 
 
 def touched_rows(gradient: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -91,14 +107,40 @@ def fused_adam(variable: Any, mean: Any, variance: Any, gradient: Tensor, *numbe
     return True
 
 
-def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Tensor], x: Tensor) -> Tensor:
+def fused_sparse_adam(variables: list[Any], rows: Tensor, gradient: Tensor, *numbers: Tensor) -> bool:
+    """Adam's step on some rows of a table, its moments and its touches, in one pass, if that can be done.
+
+    `numbers` are the step, the rate, the penalty, both betas and epsilon.
+    """
+    kernels = _kernels(variables[0].shape[0] >= KERNEL_ROWS and len(gradient.shape) == 2, gradient)
+    if not (kernels and kernels.shares_buffers()):
+        return False
+    kernels.adam(
+        list(map(_unwrap, variables)), rows, tf.ensure_shape(gradient, [None, variables[0].shape[1]]), numbers
+    )
+    return True
+
+
+def with_gradient(
+    function: Callable[..., Tensor], gradient: Callable[..., Tensor], x: Tensor, kernel: tuple[Any, ...] = ()
+) -> Tensor:
     """`function(x)`, with `gradient(x, upstream)` as a faster way to its derivative.
 
+    `kernel` has the name and the arguments of the same in `tfctr.native.interactions`, if it is there.
     Inference graphs get the plain function, so that exports hold nothing of training.
     """
     if not record.could_possibly_record():
         return function(x)
-    return tf.custom_gradient(lambda x: (function(x), lambda upstream: gradient(x, upstream)))(x)
+    fast_gradient = gradient
+    if kernel and (kernels := _kernels((x.shape[1:].num_elements() or 0) >= KERNEL_NUMBERS, x)):
+        function, fast_gradient = kernels.interaction(*kernel)
+
+    def backward(upstream: Tensor) -> Tensor:  # A kernel has no second derivative.
+        return (gradient if record.could_possibly_record() else fast_gradient)(
+            x, tf.convert_to_tensor(upstream)
+        )
+
+    return tf.custom_gradient(lambda x: (function(x), backward))(x)
 
 
 def needs_static_shapes() -> bool:
@@ -116,17 +158,28 @@ def needs_dense_penalty() -> bool:
     return optimizer is not None and not getattr(optimizer, "applies_l2", False)
 
 
+def _kernels(is_large: bool, like: Any) -> Any:
+    """`on_cpu`, where it applies."""
+    is_plain = tf.executing_eagerly() or needs_static_shapes() or tf.distribute.has_strategy()
+    if not is_large or is_plain or like.dtype != tf.float32 or tf.config.list_logical_devices("GPU"):
+        return None
+    return importlib.import_module("tfctr.backend.on_cpu")  # It imports numba.
+
+
 def _unwrap(variable: Any) -> Any:
     return variable.value if isinstance(variable, keras.Variable) else variable
 
 
-def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
+def _distinct(rows: Tensor, kernels: Any = None) -> tuple[Tensor, Tensor]:
     """The distinct rows, and each row's position among them counted from 1. Padding has position 0."""
-    flat = tf.concat([[-1], tf.cast(tf.reshape(rows, [-1]), tf.int32)], axis=0)
-    distinct, positions = _unique_by_sorting(flat) if needs_static_shapes() else tf.unique(flat)
-    distinct = distinct[1:]
+    flat = tf.cast(tf.reshape(rows, [-1]), tf.int32)
+    if kernels:
+        distinct, positions = kernels.distinct(flat)
+    else:
+        unique = _unique_by_sorting if needs_static_shapes() else tf.unique
+        distinct, positions = (x[1:] for x in unique(tf.concat([[-1], flat], axis=0)))
     distinct.tfctr_distinct = True
-    return distinct, tf.reshape(positions[1:], tf.shape(rows))
+    return distinct, tf.reshape(positions, tf.shape(rows))
 
 
 def _sum_by_position(vectors: Tensor, scale: Tensor, positions: Tensor, size: Tensor) -> Tensor:

@@ -82,4 +82,5 @@ def _crossed(x: Tensor, diagonal: bool, reduce: bool) -> Tensor:
         lambda flat: 0.5 * ops.matmul(flat * mirrored(flat), counted),
         lambda flat, upstream: mirrored(flat) * ops.matmul(upstream, ops.transpose(counted)),
         ops.reshape(x, (-1, num_fields**2 * k)),
+        ("crossed", num_fields, k, diagonal) * reduce,
     )

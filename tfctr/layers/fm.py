@@ -41,7 +41,11 @@ class FMInteraction(Interaction):
         parts = [self.masked(x, m) for x, m in zip(tensors, masks, strict=True)]
         parts = [x if len(x.shape) == 3 else x[:, None] for x in parts]
         x = ops.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
-        return backend.with_gradient(self._terms, _pairs_gradient, x) if self.order == 2 else self._terms(x)
+        if self.order > 2:
+            return self._terms(x)
+        return backend.with_gradient(
+            self._terms, _pairs_gradient, x, ("fm_pairs", *x.shape[1:]) * self.reduce
+        )
 
     def _terms(self, x: Tensor) -> Tensor:
         terms = _pairs(x) if self.order == 2 else _anova(x, self.order)

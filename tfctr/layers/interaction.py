@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from tfctr import backend
 from tfctr.layers.slots import Tensor
 
 
@@ -20,8 +21,8 @@ class Interaction(keras.layers.Layer):
 
     def masked(self, x: Tensor, mask: Tensor | None) -> Tensor:
         """`x` in full precision, with zeros where the mask over its leading axes is false."""
-        x = ops.cast(x, self.output_dtype)
-        if mask is None:
+        is_zero, x = mask is None or backend.is_zero_where_masked(x, mask), ops.cast(x, self.output_dtype)
+        if is_zero:
             return x
         return ops.where(mask[(..., *[None] * (len(x.shape) - len(mask.shape)))], x, 0.0)
 

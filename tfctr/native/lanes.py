@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import models, overload, register_model
 
-from tfctr.native.runs import FLOATS, call, intrinsic, pick, splat, vector_at
+from tfctr.native.runs import FLOATS, call, intrinsic, pick, reduced, splat, vector_at
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -45,6 +45,11 @@ def store(_: Any, address: Any, lanes: Any) -> Any:
 
 @intrinsic
 def sqrt(_: Any, lanes: Any) -> Any:
+    """Of lanes, or of one number."""
+    if lanes != _lanes:
+        return lanes(types.float32), lambda _, builder, __, given: call(
+            builder, "llvm.sqrt.f32", ir.FloatType(), *given
+        )
     return _lanes(_lanes), lambda _, builder, __, given: call(
         builder, f"llvm.sqrt.v{LANES}f32", _VECTOR, *given
     )
@@ -52,13 +57,7 @@ def sqrt(_: Any, lanes: Any) -> Any:
 
 @intrinsic
 def total(_: Any, lanes: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
-        summed = call(builder, name, ir.FloatType(), ir.FloatType()(-0.0), arguments[0])
-        summed.fastmath.add("reassoc")
-        return summed
-
-    return types.float32(_lanes), build
+    return types.float32(_lanes), lambda _, builder, __, given: reduced(builder, given[0])
 
 
 @intrinsic

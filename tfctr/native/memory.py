@@ -34,15 +34,19 @@ def writable(variable: Any) -> Iterator[np.ndarray]:
 
 
 def _view(tensor: tf.Tensor) -> np.ndarray:
-    shared = np.asarray(memoryview(tensor) if "CPU" in tensor.device else tensor.numpy())
-    buffer: Any = (ctypes.c_float * shared.size).from_address(shared.ctypes.data)
+    return view_of(np.asarray(memoryview(tensor) if "CPU" in tensor.device else tensor.numpy()))
+
+
+def view_of(shared: np.ndarray) -> np.ndarray:
+    """The same memory, flat and writable."""
+    buffer: Any = (ctypes.c_char * shared.nbytes).from_address(shared.ctypes.data)
     buffer.owner = shared
-    return np.frombuffer(buffer, np.float32)
+    return np.frombuffer(buffer, shared.dtype)
 
 
-def aligned(*shape: int) -> np.ndarray:
-    """Float32 zeros that start on a cache line."""
-    padded = np.zeros(math.prod(shape) + 16, np.float32)
+def aligned(*shape: int, make: Any = np.zeros) -> np.ndarray:
+    """Float32 numbers that start on a cache line."""
+    padded = make(math.prod(shape) + 16, np.float32)
     skip = -padded.ctypes.data % 64 // 4
     return padded[skip : skip - 16].reshape(shape)
 

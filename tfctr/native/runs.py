@@ -17,7 +17,7 @@ intrinsic: Any = extending.intrinsic  # Its stubs do not know that callers leave
 LINE = 16  # numbers in a cache line, and in the widest vector. LLVM splits it for a narrower CPU.
 FLOATS = types.CPointer(types.float32)
 _INT = ir.IntType(32)
-_FAST = {"flags": ("contract", "nsz")}
+FAST = {"flags": ("contract", "nsz")}
 
 
 def vector_at(builder: Any, address: Any, start: int, size: int) -> Any:
@@ -40,6 +40,14 @@ def pick(builder: Any, vector: Any, lanes: Any, other: Any = None) -> Any:
     """Lanes beyond the vector's own are those of `other`, by default zeros."""
     mask = ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes))
     return builder.shuffle_vector(vector, other or ir.Constant(vector.type, None), mask)
+
+
+def reduced(builder: Any, vector: Any) -> Any:
+    """The sum of its lanes, in any order."""
+    name = f"llvm.vector.reduce.fadd.v{vector.type.count}f32"
+    summed = call(builder, name, ir.FloatType(), ir.FloatType()(-0.0), vector)
+    summed.fastmath.add("reassoc")
+    return summed
 
 
 def _pieces(size: int) -> Iterator[tuple[int, int]]:
@@ -115,7 +123,7 @@ def clear(_: Any, target: Any, size: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def copy_times(_: Any, target: Any, source: Any, factor: Any, size: Any) -> Any:
     """target = source * factor"""
-    build = _writing(size, lambda builder, _, source, factor: builder.fmul(source, factor, **_FAST))
+    build = _writing(size, lambda builder, _, source, factor: builder.fmul(source, factor, **FAST))
     return types.void(FLOATS, FLOATS, types.float32, size), build
 
 
@@ -124,7 +132,7 @@ def blend(_: Any, target: Any, keep: Any, source: Any, factor: Any, size: Any) -
     """target = target * keep + source * factor"""
 
     def formula(builder: Any, old: Any, keep: Any, source: Any, factor: Any) -> Any:
-        return builder.fadd(builder.fmul(old, keep, **_FAST), builder.fmul(source, factor, **_FAST), **_FAST)
+        return builder.fadd(builder.fmul(old, keep, **FAST), builder.fmul(source, factor, **FAST), **FAST)
 
     return types.void(FLOATS, types.float32, FLOATS, types.float32, size), _writing(size, formula)
 
@@ -134,10 +142,20 @@ def add_squares(_: Any, target: Any, source: Any, factor: Any, size: Any) -> Any
     """Adds the squares of source * factor to the first LINE numbers of the target, between them."""
 
     def formula(builder: Any, old: Any, source: Any, factor: Any) -> Any:
-        term = builder.fmul(source, factor, **_FAST)
-        return builder.fadd(old, builder.fmul(term, term, **_FAST), **_FAST)
+        term = builder.fmul(source, factor, **FAST)
+        return builder.fadd(old, builder.fmul(term, term, **FAST), **FAST)
 
     return types.void(FLOATS, FLOATS, types.float32, size), _writing(size, formula, wraps=True)
+
+
+@intrinsic(prefer_literal=True)
+def add_up(_: Any, source: Any, size: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return reduced(
+            builder, builder.load(vector_at(builder, arguments[0], 0, size.literal_value), align=4)
+        )
+
+    return types.float32(FLOATS, size), build
 
 
 @intrinsic(prefer_literal=True)
@@ -150,15 +168,15 @@ def dots(_: Any, left: Any, right: Any, size: Any) -> Any:
                 halves = (
                     pick(builder, vector, range(start, start + count // 2)) for start in (0, count // 2)
                 )
-                vector = builder.fadd(*halves, **_FAST)
+                vector = builder.fadd(*halves, **FAST)
             return vector if count == width else pick(builder, vector, [min(i, count) for i in range(width)])
 
         sums = [ir.Constant(ir.VectorType(ir.FloatType(), 1), None)] * 2
         for start, width in _pieces(size.literal_value):
             one, other = (builder.load(vector_at(builder, x, start, width), align=4) for x in arguments[:2])
-            products = [builder.fmul(x, other, **_FAST) for x in (one, other)]
+            products = [builder.fmul(x, other, **FAST) for x in (one, other)]
             sums = [
-                builder.fadd(folded(x, width), y, **_FAST) if start else y
+                builder.fadd(folded(x, width), y, **FAST) if start else y
                 for x, y in zip(sums, products, strict=True)
             ]
         # Side by side, the two share their last additions.

@@ -46,6 +46,12 @@ class SparseAdam(SparseOptimizer):
         numbers = step.count, step.rate, self.beta_1, self.beta_2, self.epsilon
         return backend.fused_adam(variable, momentum, velocity, gradient, *numbers)
 
+    def _fused_rows(
+        self, variables: list[Any], rows: Tensor, gradient: Tensor, step: Step, penalty: float
+    ) -> bool:
+        numbers = step.count, step.rate, penalty, self.beta_1, self.beta_2, self.epsilon
+        return backend.fused_sparse_adam(variables, rows, gradient, *numbers)
+
 
 def _correction(beta: float, count: Tensor) -> Tensor:
     """1 - beta ** count. With a count for each row, `exp` is several times as fast as a power."""

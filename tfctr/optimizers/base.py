@@ -71,6 +71,10 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         step = Step(ops.cast(learning_rate, variable.dtype), steps, None)
         if rows is None and not penalty and self._fused_step(variable, gradient, state, step):
             return
+        if rows is not None and self._fused_rows(
+            [variable, *state, self._touches[index]], rows, gradient, step, penalty
+        ):
+            return
         weights = backend.read_rows(variable, rows)
         if rows is not None:
             step = step._replace(count=self._count_touch(index, rows, variable))
@@ -92,6 +96,12 @@ class SparseOptimizer(keras.optimizers.Optimizer):
 
     def _fused_step(self, variable: Any, gradient: Tensor, state: list[Any], step: Step) -> bool:
         """Make a dense update by a faster way than `rule`, and say whether there is one."""
+        return False
+
+    def _fused_rows(
+        self, variables: list[Any], rows: Tensor, gradient: Tensor, step: Step, penalty: float
+    ) -> bool:
+        """The same for some rows of a table, its state and its touches."""
         return False
 
     def _count_touch(self, index: int, rows: Tensor, variable: Any) -> Tensor:

@@ -14,7 +14,19 @@ from numba import float32 as f32
 from tfctr.native.compiling import compiled, inlined
 from tfctr.native.lanes import LANES, change_records, load, load_records, sqrt, store, total
 from tfctr.native.memory import aligned
-from tfctr.native.runs import LINE, add_squares, blend, clear, copy_times, dots, on_stack, pointer, prefetch
+from tfctr.native.pairs import add_pairs, step_pairs
+from tfctr.native.runs import (
+    LINE,
+    add_squares,
+    add_up,
+    blend,
+    clear,
+    copy_times,
+    dots,
+    on_stack,
+    pointer,
+    prefetch,
+)
 
 # A table row's four numbers besides its factors, side by side so that they cost one cache line.
 WEIGHT, WEIGHT_SQUARES, FACTOR_SQUARES, TOUCHES = range(4)
@@ -22,7 +34,7 @@ WEIGHT, WEIGHT_SQUARES, FACTOR_SQUARES, TOUCHES = range(4)
 # falls so that the sum stays the same. Without that, a log with hundreds of fields diverges.
 WEIGHTS_AT_FULL_RATE, FACTORS_AT_FULL_RATE = 16, 128
 
-_LARGE = 1e300
+_LARGE, _EMPTY = 1e300, -(2**62)
 _RING = 4  # examples that are located at a time
 _SHORT_ROW = 64  # numbers. A longer row is fetched bit by bit, between other work.
 
@@ -74,23 +86,17 @@ class Scratch(NamedTuple):
     fields: np.ndarray
     values: np.ndarray
     counts: np.ndarray  # [_RING]
-    steps: np.ndarray  # [3, room]: each slot's squared slope, what its factors keep, and how far they move
-    sums: np.ndarray  # S, transposed
-    members: np.ndarray  # how many slots each field has
+    steps: np.ndarray  # [4, room]: what the factors keep and how far they move, by slot and by field
+    sums: np.ndarray  # [fields, stride]: S[f], for a field that is not just one id of value 1
+    sources: np.ndarray  # [fields]: where S[f] is, counted from the start of the table
 
     @classmethod
     def of(cls, num_fields: int, dim: int, slots: int) -> "Scratch":
-        room = (slots // LANES + 2) * LANES
-        places = (np.zeros((_RING, room), np.int64) for _ in range(3))
-        counts, members = (np.zeros(count + LINE, np.int64) for count in (_RING, num_fields))
-        return cls(
-            *places,
-            aligned(_RING, room),
-            counts,
-            aligned(3, room),
-            aligned(num_fields, _stride(num_fields * dim)),
-            members,
-        )  # type: ignore[call-arg]
+        room = (max(slots, num_fields) // LANES + 2) * LANES
+        factors, states, fields = np.zeros((3, _RING + 1, room), np.int64)
+        counts, sources = (np.zeros(count + LINE, np.int64) for count in (_RING, num_fields))
+        sums = aligned(num_fields, _stride(num_fields * dim))
+        return cls(factors, states, fields, aligned(_RING, room), counts, aligned(4, room), sums, sources)
 
 
 def _stride(width: int) -> int:
@@ -104,20 +110,25 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
     width = num_fields * dim
     stride, is_fm = _stride(width), num_fields == 1
     is_short = is_fm or width <= _SHORT_ROW
-    ahead, third = 2 if is_short else 1, -(-(width + LINE - 1) // LINE // 3) * LINE
+    ahead, half = 2 if is_short else 1, (width + LINE - 1) // LINE // 2 * LINE
+    group = max(LANES // dim, 1) if dim in (1, 2, 4) else 1  # pairs in one vector
+    lanes = max(group * dim, 1)
 
     def run_pass(
         rows: Rows, order: np.ndarray, memory: Memory, scratch: Scratch, step: Step, seen: int, threads: int
     ) -> float:
         """Return the summed loss. `seen` rows came before these, and `threads` such passes run at once."""
         table, state, bias, loss = pointer(memory.table), pointer(memory.state), pointer(memory.bias), 0.0
-        room, members, counts = scratch.steps.shape[1], pointer(scratch.members), pointer(scratch.counts)
-        slopes, keeps, moves = (
-            pointer(scratch.steps),
-            pointer(scratch.steps) + room,
-            pointer(scratch.steps) + 2 * room,
+        room, sources, counts = scratch.steps.shape[1], pointer(scratch.sources), pointer(scratch.counts)
+        keeps, moves = pointer(scratch.steps), pointer(scratch.steps) + room
+        field_keeps, field_moves = keeps + 2 * room, keeps + 3 * room
+        sums, squares, products, lengths = (
+            on_stack(stride),
+            on_stack(stride),
+            on_stack(lanes),
+            on_stack(lanes),
         )
-        sums, squares = on_stack(stride) if is_fm else pointer(scratch.sums), on_stack(LINE)
+        pooled = (np.int64(scratch.sums.ctypes.data) - np.int64(memory.table.ctypes.data)) // 4
         product = 1.0
         for position in range(-ahead, len(order)):
             now, later = position % _RING * room, (position + ahead) % _RING
@@ -137,48 +148,59 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                 pointer(scratch.values) + now,
             )
 
+            any_pooled = False
             if is_fm:
                 clear(sums, width)
                 clear(squares, LINE)
                 for i in range(count):
                     blend(sums, f32(1), table + places[i], values[i], width)
                     add_squares(squares, table + places[i], values[i], width)
-                whole, own = dots(sums, sums, width)[0], total(load(squares) + load(squares + LANES))
+                whole, own = dots(sums, sums, width)[0], add_up(squares, LINE)
                 # AdaGrad takes the mean of the slots' squared slopes, which needs no pass over them.
                 pairs, slope = whole - own, max(whole + (own - whole - whole) / f32(max(count, 1)), f32(0))
             else:
+                # A lone id of value 1 is its field's sum, and is used where it lies. Others are pooled.
                 for f in range(num_fields):
-                    members[f] = 0
+                    sources[f] = _EMPTY
+                own, any_pooled = f32(0), count != num_fields
                 for i in range(count):
-                    x, factors, f = values[i], table + places[i], fields[i]
-                    if members[f]:
-                        for g in range(num_fields):
-                            blend(sums + (g * stride + f * dim), f32(1), factors + g * dim, x, dim)
+                    if sources[fields[i]] == _EMPTY and values[i] == 1:
+                        sources[fields[i]] = places[i]
                     else:
-                        for g in range(num_fields):
-                            copy_times(sums + (g * stride + f * dim), factors + g * dim, x, dim)
-                    members[f] += 1
-                    if not is_short:
-                        _fetch(table + upcoming[i], 0, third)
+                        sources[fields[i]], any_pooled = pooled + fields[i] * stride, True
+                whole = f32(0)
+                if any_pooled:
+                    for f in range(num_fields):
+                        if sources[f] in (_EMPTY, pooled + f * stride):
+                            sources[f], field_keeps[f], field_moves[f] = pooled + f * stride, 0, 1
+                            clear(table + sources[f], width)
+                    for i in range(count):
+                        x, factors, f = values[i], table + places[i], fields[i]
+                        if sources[f] != places[i]:
+                            blend(table + sources[f], f32(1), factors, x, width)
+                            own += x * x * dots(factors + f * dim, factors + f * dim, dim)[0]
+                    for f in range(num_fields):
+                        if sources[f] == pooled + f * stride:
+                            within = table + (sources[f] + f * dim)
+                            whole += dots(within, within, dim)[0]
+                clear(sums, lanes)
+                clear(squares, lanes)
                 for f in range(num_fields):
-                    if members[f] == 1:  # A lone slot has no pair within its field.
-                        clear(sums + (f * stride + f * dim), dim)
-                    elif members[f] == 0:
-                        for g in range(num_fields):
-                            clear(sums + (g * stride + f * dim), dim)
-                pairs, slope = f32(0), f32(0)
-                for i in range(count):
-                    x, factors, f = values[i], table + places[i], fields[i]
-                    along, slopes[i] = dots(factors, sums + f * stride, width)
-                    if members[f] > 1:
-                        within, itself = dots(sums + (f * stride + f * dim), factors + f * dim, dim)
-                        along, slopes[i] = (
-                            along - x * itself,
-                            max(slopes[i] + x * (x * itself - within - within), f32(0)),
-                        )
-                    pairs += x * along
-                    if not is_short:
-                        _fetch(table + upcoming[i], third, 2 * third)
+                    mine, theirs = table + sources[f], table + f * dim
+                    clear(products, lanes)  # Short chains of additions can overlap.
+                    clear(lengths, lanes)
+                    for g in range(0, f - f % group, group):
+                        add_pairs(products, lengths, mine + g * dim, theirs, sources + g, dim, group)
+                    for g in range(f - f % group, f):
+                        add_pairs(products, lengths, mine + g * dim, theirs, sources + g, dim, 1)
+                    blend(sums, f32(1), products, f32(1), lanes)
+                    blend(squares, f32(1), lengths, f32(1), lanes)
+                    for i in range(f, 0 if is_short else counts[later], num_fields):
+                        _fetch(table + upcoming[i], 0, half)
+                pairs, slope = (
+                    whole - own + f32(2) * add_up(sums, lanes),
+                    (whole + add_up(squares, lanes)) / f32(num_fields),
+                )
 
             linear, norm = _first_order(state, states, values, count)
             pair_scale = f32(1) / norm if step.normalize and norm > 0 else f32(1)
@@ -205,7 +227,7 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                 root = sqrt(weight_squares + push * push)
                 inverse = f32(1) / (root + share * (f32(2) * linear_rate * step.linear_l2))
                 pull = push * pair_scale
-                added = pull * pull * ((load(slopes + i) + slope) * f32(1 / max(width, 1)))
+                added = pull * pull * (slope * f32(1 / max(width, 1)))
                 change_records(
                     state,
                     states + i,
@@ -217,15 +239,50 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                 move = pull * inverse * -factor_rate
                 store(moves + i, move)
                 store(keeps + i, root * inverse - move * x if is_fm else root * inverse)
-            for i in range(count if width else 0):
-                factors, f = table + places[i], 0 if is_fm else fields[i]
-                if not is_fm and members[f] > 1:
+            if is_fm:
+                for i in range(count if width else 0):
+                    blend(table + places[i], keeps[i], sums, moves[i], width)
+                continue
+            for i in range(count):
+                f = fields[i]
+                if sources[f] == places[i]:
+                    field_keeps[f], field_moves[f], within = keeps[i], moves[i], table + (places[i] + f * dim)
+                    copy_times(within, within, keeps[i], dim)
+            for f in range(num_fields):  # This leaves a pooled field's gradient in the place of its sum.
+                mine, theirs, keep, move = table + sources[f], table + f * dim, field_keeps[f], field_moves[f]
+                for g in range(0, f - f % group, group):
+                    step_pairs(
+                        mine + g * dim,
+                        keep,
+                        move,
+                        theirs,
+                        sources + g,
+                        field_keeps + g,
+                        field_moves + g,
+                        dim,
+                        group,
+                    )
+                for g in range(f - f % group, f):
+                    step_pairs(
+                        mine + g * dim,
+                        keep,
+                        move,
+                        theirs,
+                        sources + g,
+                        field_keeps + g,
+                        field_moves + g,
+                        dim,
+                        1,
+                    )
+                for i in range(f, 0 if is_short else counts[later], num_fields):
+                    _fetch(table + upcoming[i], half, width + LINE - 1)
+            for i in range(count if any_pooled else 0):
+                factors, f = table + places[i], fields[i]
+                if sources[f] != places[i]:
                     copy_times(
                         factors + f * dim, factors + f * dim, f32(1) - moves[i] * values[i] / keeps[i], dim
                     )
-                blend(factors, keeps[i], sums + f * stride, moves[i], width)
-                if not is_short:
-                    _fetch(table + upcoming[i], 2 * third, width + LINE - 1)
+                    blend(factors, keeps[i], table + sources[f], moves[i], width)
         return loss + np.log(product)
 
     return compiled(run_pass, num_fields, dim)
