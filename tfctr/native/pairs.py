@@ -42,8 +42,8 @@ def add_pairs(
         builder.store(
             _plus_product(builder, builder.load(to_products, align=4), mine, theirs), to_products, align=4
         )
-        summed = _plus_product(builder, builder.load(to_squares, align=4), mine, mine)
-        builder.store(_plus_product(builder, summed, theirs, theirs), to_squares, align=4)
+        both = _plus_product(builder, builder.fmul(mine, mine, **FAST), theirs, theirs)
+        builder.store(builder.fadd(builder.load(to_squares, align=4), both), to_squares, align=4)
 
     return types.void(FLOATS, FLOATS, FLOATS, FLOATS, others, dim, count), build
 
@@ -61,7 +61,10 @@ def step_pairs(
     dim: Any,
     count: Any,
 ) -> Any:
-    """own = own * keep + partners * move, and the same for each partner, by its `keeps[i]` and `moves[i]`."""
+    """own = own * keep + partners * move, and the same for the partners, by `keeps` and `moves`.
+
+    Those have a number for each lane, or just one if there is one partner.
+    """
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         k, blocks = max(dim.literal_value, 1), count.literal_value
@@ -69,8 +72,12 @@ def step_pairs(
         mine = builder.load(target := vector_at(builder, arguments[0], 0, k * blocks), align=4)
         keep, move = (splat(builder, x, k * blocks) for x in arguments[1:3])
         builder.store(_plus_product(builder, builder.fmul(mine, keep, **FAST), theirs, move), target, align=4)
-        numbers = (builder.load(vector_at(builder, x, 0, blocks), align=4) for x in arguments[5:7])
-        keep, move = (pick(builder, x, [lane // k for lane in range(k * blocks)]) for x in numbers)
+        keep, move = (
+            builder.load(vector_at(builder, x, 0, k * blocks), align=4)
+            if blocks > 1
+            else splat(builder, builder.load(x), k)
+            for x in arguments[5:7]
+        )
         moved = _plus_product(builder, builder.fmul(theirs, keep, **FAST), mine, move)
         for i, address in enumerate(addresses):
             builder.store(pick(builder, moved, range(i * k, (i + 1) * k)), address, align=4)

@@ -121,6 +121,11 @@ def clear(_: Any, target: Any, size: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
+def fill(_: Any, target: Any, number: Any, size: Any) -> Any:
+    return types.void(FLOATS, types.float32, size), _writing(size, lambda _, __, number: number)
+
+
+@intrinsic(prefer_literal=True)
 def copy_times(_: Any, target: Any, source: Any, factor: Any, size: Any) -> Any:
     """target = source * factor"""
     build = _writing(size, lambda builder, _, source, factor: builder.fmul(source, factor, **FAST))

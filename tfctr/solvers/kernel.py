@@ -23,6 +23,7 @@ from tfctr.native.runs import (
     clear,
     copy_times,
     dots,
+    fill,
     on_stack,
     pointer,
     prefetch,
@@ -86,7 +87,7 @@ class Scratch(NamedTuple):
     fields: np.ndarray
     values: np.ndarray
     counts: np.ndarray  # [_RING]
-    steps: np.ndarray  # [4, room]: what the factors keep and how far they move, by slot and by field
+    steps: np.ndarray  # what the factors keep and how far they move: a row each by slot, and four by field
     sums: np.ndarray  # [fields, stride]: S[f], for a field that is not just one id of value 1
     sources: np.ndarray  # [fields]: where S[f] is, counted from the start of the table
 
@@ -96,7 +97,7 @@ class Scratch(NamedTuple):
         factors, states, fields = np.zeros((3, _RING + 1, room), np.int64)
         counts, sources = (np.zeros(count + LINE, np.int64) for count in (_RING, num_fields))
         sums = aligned(num_fields, _stride(num_fields * dim))
-        return cls(factors, states, fields, aligned(_RING, room), counts, aligned(4, room), sums, sources)
+        return cls(factors, states, fields, aligned(_RING, room), counts, aligned(10, room), sums, sources)
 
 
 def _stride(width: int) -> int:
@@ -112,7 +113,7 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
     is_short = is_fm or width <= _SHORT_ROW
     ahead, half = 2 if is_short else 1, (width + LINE - 1) // LINE // 2 * LINE
     group = max(LANES // dim, 1) if dim in (1, 2, 4) else 1  # pairs in one vector
-    lanes = max(group * dim, 1)
+    lanes, spread = max(group * dim, 1), dim if group > 1 else 1
 
     def run_pass(
         rows: Rows, order: np.ndarray, memory: Memory, scratch: Scratch, step: Step, seen: int, threads: int
@@ -121,7 +122,7 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
         table, state, bias, loss = pointer(memory.table), pointer(memory.state), pointer(memory.bias), 0.0
         room, sources, counts = scratch.steps.shape[1], pointer(scratch.sources), pointer(scratch.counts)
         keeps, moves = pointer(scratch.steps), pointer(scratch.steps) + room
-        field_keeps, field_moves = keeps + 2 * room, keeps + 3 * room
+        field_keeps, field_moves = keeps + 2 * room, keeps + 6 * room
         sums, squares, products, lengths = (
             on_stack(stride),
             on_stack(stride),
@@ -172,7 +173,9 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                 if any_pooled:
                     for f in range(num_fields):
                         if sources[f] in (_EMPTY, pooled + f * stride):
-                            sources[f], field_keeps[f], field_moves[f] = pooled + f * stride, 0, 1
+                            sources[f] = pooled + f * stride
+                            fill(field_keeps + f * spread, f32(0), spread)
+                            fill(field_moves + f * spread, f32(1), spread)
                             clear(table + sources[f], width)
                     for i in range(count):
                         x, factors, f = values[i], table + places[i], fields[i]
@@ -195,8 +198,8 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                         add_pairs(products, lengths, mine + g * dim, theirs, sources + g, dim, 1)
                     blend(sums, f32(1), products, f32(1), lanes)
                     blend(squares, f32(1), lengths, f32(1), lanes)
-                    for i in range(f, 0 if is_short else counts[later], num_fields):
-                        _fetch(table + upcoming[i], 0, half)
+                    if not is_short:
+                        _fetch(table + upcoming[f], 0, half)
                 pairs, slope = (
                     whole - own + f32(2) * add_up(sums, lanes),
                     (whole + add_up(squares, lanes)) / f32(num_fields),
@@ -246,10 +249,17 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
             for i in range(count):
                 f = fields[i]
                 if sources[f] == places[i]:
-                    field_keeps[f], field_moves[f], within = keeps[i], moves[i], table + (places[i] + f * dim)
+                    fill(field_keeps + f * spread, keeps[i], spread)
+                    fill(field_moves + f * spread, moves[i], spread)
+                    within = table + (places[i] + f * dim)
                     copy_times(within, within, keeps[i], dim)
             for f in range(num_fields):  # This leaves a pooled field's gradient in the place of its sum.
-                mine, theirs, keep, move = table + sources[f], table + f * dim, field_keeps[f], field_moves[f]
+                mine, theirs, keep, move = (
+                    table + sources[f],
+                    table + f * dim,
+                    field_keeps[f * spread],
+                    field_moves[f * spread],
+                )
                 for g in range(0, f - f % group, group):
                     step_pairs(
                         mine + g * dim,
@@ -257,8 +267,8 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                         move,
                         theirs,
                         sources + g,
-                        field_keeps + g,
-                        field_moves + g,
+                        field_keeps + g * spread,
+                        field_moves + g * spread,
                         dim,
                         group,
                     )
@@ -269,15 +279,17 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
                         move,
                         theirs,
                         sources + g,
-                        field_keeps + g,
-                        field_moves + g,
+                        field_keeps + g * spread,
+                        field_moves + g * spread,
                         dim,
                         1,
                     )
-                for i in range(f, 0 if is_short else counts[later], num_fields):
-                    _fetch(table + upcoming[i], half, width + LINE - 1)
+                if not is_short:
+                    _fetch(table + upcoming[f], half, width + LINE - 1)
             for i in range(count if any_pooled else 0):
                 factors, f = table + places[i], fields[i]
+                if not is_short and i + num_fields < counts[later]:
+                    _fetch(table + upcoming[i + num_fields], 0, width + LINE - 1)
                 if sources[f] != places[i]:
                     copy_times(
                         factors + f * dim, factors + f * dim, f32(1) - moves[i] * values[i] / keeps[i], dim
