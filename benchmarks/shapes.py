@@ -3,6 +3,7 @@
 solver   `solvers.fit` with no options, timed as a whole call. Log losses are on test rows after those epochs.
 keras    `model.fit` with SparseAdam, for the built-in models and for the same stacked from the layers
 
+networks DeepFM, DCN, DIN and MMoE through `model.fit`, beside DeepCTR's of the same size
 For AVX2 code on a CPU with AVX-512, set NUMBA_CPU_NAME=znver3 and NUMBA_CPU_FEATURES="".
 """
 
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from harness import FOLDER, cached, measure, ours, peer, print_row
 from peers.sparse_text import write_sparse
+from worker import HIDDEN_UNITS
 
 from tfctr.data import synthetic
 
@@ -45,6 +47,14 @@ _SOLVER_SHAPES = [
     *(Shape("ffm", 0, 4), Shape("ffm", 20, 6), Shape("ffm", 39, 4, 1_100_000)),
 ]
 _KERAS_BATCHES = {Shape("fm", 33, 16): 4096, Shape("ffm", 33, 4): 1024}
+
+
+_NETWORKS = {
+    "deepfm": {"hidden_units": HIDDEN_UNITS, "length": 0},
+    "dcn": {"hidden_units": HIDDEN_UNITS, "length": 0},
+    "din": {"hidden_units": (256, 128, 64), "length": 30},
+    "mmoe": {"hidden_units": (256, 128, 64), "length": 0},
+}
 
 
 def files_of(shape: Shape, rows: int, seed: int) -> tuple[Path, Path]:
@@ -129,15 +139,31 @@ def compare_keras(options: Any) -> None:
             print_row(name, f"xLearn {theirs:,.0f}", f"{speed:,.0f}", f"{speed / theirs:.2f}")
 
 
+def compare_networks(options: Any) -> None:
+    print_row("model", "DeepCTR's rows/s", "tfctr's", "ratio", "share of the matmul limit")
+    rows = options.rows // 10
+    for name, size in _NETWORKS.items():
+        if re.search(options.only, name):
+            shape = Shape("fm", 10 if size["length"] else 39, 16, 1_100_000)
+            given = {"model": name, "train": files_of(shape, rows, 0)[0], "dim": shape.dim, **size}
+            # Its attention then has as many units as ours.
+            same = {"att_hidden_size": [16], "att_activation": "relu"} if size["length"] else {}
+            theirs, found = peer("fit_network", **given, **same)["seconds"], ours("fit_network", **given)
+            cells = (f"{rows / seconds:,.0f}" for seconds in (theirs, found["seconds"]))
+            print_row(name, *cells, f"{theirs / found['seconds']:.2f}", f"{found['share_of_limit']:.0%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("case", choices=["solver", "keras"])
+    parser.add_argument("case", choices=["solver", "keras", "networks"])
     parser.add_argument("--rows", type=int, default=409_600, help="the largest FFMs take a quarter")
     parser.add_argument("--only", default="", metavar="PATTERN", help="shapes whose name matches this")
     parser.add_argument("--libffm", type=Path, metavar="PROGRAM", help="your own build of ffm-train")
     options = parser.parse_args()
     if options.case == "keras":
         compare_keras(options)
+    elif options.case == "networks":
+        compare_networks(options)
     else:
         compare_solver([shape for shape in _SOLVER_SHAPES if re.search(options.only, str(shape))], options)
 

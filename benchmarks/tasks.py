@@ -1,10 +1,20 @@
 """tfctr's side of the benchmarks, one task a process: tasks.py TASK JSON_ARGUMENTS"""
 
 import time
+import timeit
 from typing import Any
 
 import numpy as np
-from worker import BATCH_SIZE, HIDDEN_UNITS, load_rows, log_loss, run_task, time_keras_fit
+from worker import (
+    BATCH_SIZE,
+    HIDDEN_UNITS,
+    load_rows,
+    log_loss,
+    network_rows,
+    run_task,
+    time_epochs,
+    time_keras_fit,
+)
 
 import tfctr
 from tfctr.data import presets, read
@@ -60,15 +70,28 @@ def fit_keras(model: str, dim: int, train: str, batch_size: int, stacked: bool) 
             inputs, keras.ops.sigmoid(tfctr.Linear(layout, activation=None)(inputs) + pairs)
         )
     network.compile(tfctr.optimizers.SparseAdam(), "binary_crossentropy")
-    starts, ends = [], []
-    clock = keras.callbacks.LambdaCallback(
-        *(lambda *_, own=own: own.append(time.perf_counter()) for own in (starts, ends))
-    )
     rows = min(len(labels), 100 * batch_size)
-    network.fit(
-        {"ids": batch["ids"][:rows]}, labels[:rows], batch_size, epochs=4, verbose=0, callbacks=[clock]
-    )
-    return {"rows": rows, "seconds": np.median(np.subtract(ends, starts)[1:])}
+    return {"rows": rows} | time_epochs(network, {"ids": batch["ids"][:rows]}, labels[:rows], batch_size)
+
+
+def fit_network(model: str, train: str, dim: int, hidden_units: list[int], length: int) -> Figures:
+    """Also the operations in its dense layers, and the rate of a large matrix product."""
+    import tensorflow as tf
+
+    sizes, ids, labels = network_rows(train, length)
+    fields = [tfctr.Field(f"f{i}", size) for i, size in enumerate(sizes)]
+    if length:
+        fields += [tfctr.Field(f"h{i}", sizes[i], length, f"f{i}", history="h") for i in (0, 1)]
+    outputs = 2 if model == "mmoe" else 1
+    make = {"deepfm": tfctr.DeepFM, "dcn": tfctr.DCN, "din": tfctr.DIN, "mmoe": tfctr.MMoE}[model]
+    network = make(tfctr.FeatureLayout(fields), dim, hidden_units, num_outputs=outputs, seed=0)
+    network.compile(tfctr.optimizers.SparseAdam(), "binary_crossentropy")
+    found = time_epochs(network, ids, np.column_stack([labels] * outputs), BATCH_SIZE)
+    square = tf.ones((2048, 2048))
+    limit = 2 * 2048**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=9))
+    # A kernel is in three products: forward, and for each of its two gradients.
+    dense = sum(np.prod(weight.shape) for weight in network.weights if "kernel" in weight.name)
+    return found | {"share_of_limit": 6 * int(dense) * len(ids) / found["seconds"] / limit}
 
 
 def _load_shape(path: str) -> tuple[Any, dict[str, np.ndarray], np.ndarray]:
@@ -128,6 +151,7 @@ if __name__ == "__main__":
         fit_fused,
         fit_shape,
         fit_keras,
+        fit_network,
         fit_deepfm,
         ingest_by_library,
         ingest_by_pipeline,

@@ -52,3 +52,23 @@ def time_keras_fit(
     clock = keras.callbacks.LambdaCallback(lambda epoch, logs: starts.append(time.perf_counter()), end_epoch)
     model.fit(inputs(ids), labels, BATCH_SIZE, epochs, verbose=0, callbacks=[clock])
     return {"seconds": sum(ends) - sum(starts), "log_loss": min(losses)[1]}
+
+
+def network_rows(path: str, length: int) -> tuple[list[int], np.ndarray, np.ndarray]:
+    """As `load_rows`. With a `length`, the first two fields' ids in earlier rows follow, as histories."""
+    sizes, ids, labels = load_rows(path)
+    histories = [np.roll(ids[:, field], lag + 1) for field in (0, 1) for lag in range(length)]
+    return sizes, np.column_stack([ids, *histories]), labels
+
+
+def time_epochs(model: Any, inputs: Any, labels: Any, batch_size: int) -> dict[str, float]:
+    """The median seconds of an epoch of `fit`, after the one that traces the step."""
+    import keras
+
+    starts: list[float] = []
+    ends: list[float] = []
+    clock = keras.callbacks.LambdaCallback(
+        lambda *_: starts.append(time.perf_counter()), lambda *_: ends.append(time.perf_counter())
+    )
+    model.fit(inputs, labels, batch_size, epochs=4, verbose=0, callbacks=[clock])
+    return {"seconds": float(np.median(np.subtract(ends, starts)[1:]))}

@@ -8,9 +8,19 @@ import time
 from pathlib import Path
 from typing import Any
 
+import deepctr_model
 import numpy as np
-from deepctr_model import deepfm
-from worker import BATCH_SIZE, HIDDEN_UNITS, load_rows, log_loss, run_task, time_keras_fit
+from deepctr_model import deepfm, inputs
+from worker import (
+    BATCH_SIZE,
+    HIDDEN_UNITS,
+    load_rows,
+    log_loss,
+    network_rows,
+    run_task,
+    time_epochs,
+    time_keras_fit,
+)
 
 Figures = dict[str, float]
 
@@ -24,7 +34,50 @@ def fit_xlearn(model: str, train: str, test: str, test_arrays: str, **rest: Any)
 
 
 def fit_deepctr(dim: int, train: str, **rest: Any) -> Figures:
-    return time_keras_fit(_compiled_deepfm(load_rows(train)[0], dim), _by_field, train, **rest)
+    return time_keras_fit(_compiled_deepfm(load_rows(train)[0], dim), inputs, train, **rest)
+
+
+def fit_network(
+    model: str, train: str, dim: int, hidden_units: list[int], length: int, **options: Any
+) -> Figures:
+    sizes, ids, labels = network_rows(train, length)
+    given = {"length": length, **options} if length else {}
+    network = getattr(deepctr_model, model)(sizes, dim, tuple(hidden_units), **given)
+    labels = [labels] * len(network.outputs)
+    network.compile("adam", ["binary_crossentropy"] * len(labels))
+    return time_epochs(network, inputs(ids, length), labels if len(labels) > 1 else labels[0], BATCH_SIZE)
+
+
+def din_on_history(data: str, test: str, dim: int, l2: float) -> Figures:
+    """On dense_log.py's files. It stops early on the last tenth of the training rows."""
+    import keras
+    import pandas as pd
+    from dense_log import COLUMNS, HISTORIES, LABEL
+    from sklearn.metrics import roc_auc_score
+
+    frame = pd.concat(parts := [pd.read_csv(path, dtype=str).fillna("") for path in (data, test)])
+    names, length = ["movieId", "genre", *(c for c in COLUMNS if c not in ("movieId", "genre"))], 30
+    codes = [{value: i + 1 for i, value in enumerate(frame[name].unique())} for name in names]
+    columns = [frame[name].map(own).to_numpy()[:, None] for name, own in zip(names, codes, strict=True)]
+    for name, own in zip(HISTORIES, codes, strict=False):
+        lists = ([own[value] for value in text.split("|") if value] for text in frame[name])
+        columns.append(np.array([[0] * (length - len(one)) + one for one in lists]))
+    ids, labels = np.hstack(columns).astype(np.int32), frame[LABEL].to_numpy(np.float32)
+    cuts = [len(parts[0]) * 9 // 10, len(parts[0])]
+    fitting, validation, held_out = zip(
+        (inputs(own, length) for own in np.split(ids, cuts)), np.split(labels, cuts), strict=True
+    )
+    sizes = [len(own) + 1 for own in codes]
+    network = deepctr_model.din(sizes, dim, (256, 128, 64), length, l2_reg_embedding=l2)
+    network.compile("adam", "binary_crossentropy", metrics=[keras.metrics.BinaryCrossentropy("log_loss")])
+    stop = keras.callbacks.EarlyStopping("val_log_loss", patience=1, mode="min", restore_best_weights=True)
+    network.fit(*fitting, 1024, 30, verbose=0, validation_data=validation, callbacks=[stop])
+    chances = network.predict(held_out[0], BATCH_SIZE, verbose=0)
+    return {
+        "auc": roc_auc_score(held_out[1], chances),
+        "log_loss": log_loss(held_out[1], chances),
+        "validation_loss": float(stop.best),
+    }
 
 
 def ingest(data: str) -> Figures:
@@ -45,7 +98,7 @@ def train(model: str, dim: int, data: str, folder: str, epochs: int, settings: F
     np.savez(f"{folder}/classes.npz", **{name: values.astype(str) for name, values in classes.items()})
     if model == "deepfm":
         network = _compiled_deepfm(recipe.field_sizes(classes), dim)
-        network.fit(_by_field(ids), labels, BATCH_SIZE, epochs, verbose=0)
+        network.fit(inputs(ids), labels, BATCH_SIZE, epochs, verbose=0)
         network.save_weights(f"{folder}/model.weights.h5")
     else:
         write_sparse("rows.txt", model, recipe.field_sizes(classes), ids, labels)
@@ -62,7 +115,7 @@ def predict(model: str, dim: int, data: str, folder: str, output: str) -> None:
     if model == "deepfm":
         network = deepfm(sizes, dim, HIDDEN_UNITS)
         network.load_weights(f"{folder}/model.weights.h5")
-        table = pyarrow.table({"": network.predict(_by_field(ids), BATCH_SIZE, verbose=0).ravel()})
+        table = pyarrow.table({"": network.predict(inputs(ids), BATCH_SIZE, verbose=0).ravel()})
         pyarrow.csv.write_csv(table, output, pyarrow.csv.WriteOptions(include_header=False))
     else:
         write_sparse("rows.txt", model, sizes, ids, np.zeros(len(ids)))
@@ -73,10 +126,6 @@ def _compiled_deepfm(sizes: list[int], dim: int) -> Any:
     network = deepfm(sizes, dim, HIDDEN_UNITS)
     network.compile("adam", "binary_crossentropy")
     return network
-
-
-def _by_field(ids: np.ndarray) -> dict[str, np.ndarray]:
-    return {f"f{i}": np.ascontiguousarray(column) for i, column in enumerate(ids.T)}
 
 
 def _xlearn(model: str) -> Any:
@@ -112,4 +161,4 @@ def _predict_xlearn(model: str, rows: str, path: str, output: str) -> None:
 
 
 if __name__ == "__main__":
-    run_task(fit_xlearn, fit_deepctr, ingest, train, predict)
+    run_task(fit_xlearn, fit_deepctr, fit_network, din_on_history, ingest, train, predict)

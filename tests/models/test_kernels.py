@@ -75,11 +75,19 @@ def test_the_kernels_run_in_training_only_and_leave_other_derivatives_right(monk
     ) == (2, 0)
 
 
-def test_a_tape_around_a_traced_model_reaches_its_tables(monkeypatch):
-    model, batch, found = random_model("fm"), random_batch(), []
-    for _ in range(2):
+@pytest.mark.parametrize("outside", [True, False])
+def test_a_tape_around_or_in_a_traced_call_reaches_tables_and_values(monkeypatch, outside):
+    model, batch, found = random_model("fm"), tf.nest.map_structure(tf.constant, random_batch()), []
+
+    def gradients(batch):
         with tf.GradientTape() as tape:
-            result = tf.function(lambda batch: model(batch))(batch)
-        found.append(tf.convert_to_tensor(tape.gradient(result, model.embedding.table.value)))
+            tape.watch(batch["values"])
+            result = (tf.function(lambda batch: model(batch)) if outside else model)(batch)
+        sources = [model.embedding.table.value, batch["values"]]
+        return [tf.convert_to_tensor(x) for x in tape.gradient(result, sources)]
+
+    for _ in range(2):
+        found.append(gradients(batch) if outside else tf.function(gradients)(batch))
         use_kernels(monkeypatch)
-    assert_allclose(*found, atol=1e-6)
+    for plain, fused in zip(*found, strict=True):
+        assert_allclose(plain, fused, atol=1e-5)

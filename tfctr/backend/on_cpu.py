@@ -3,8 +3,12 @@
 `sparse.py` has each in plain ops too, for every other case and for exports.
 """
 
+import contextlib
 import functools
 import itertools
+import math
+import queue
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -22,21 +26,52 @@ _NUMBERS_A_THREAD = 2**18  # Fewer are done before another thread has woken.
 _pool = ThreadPoolExecutor(available_cpus(), "tfctr-step")
 
 
+class _Results:
+    """Memory for one op's results. It is used again, since fresh pages take longer than the kernel."""
+
+    def __init__(self) -> None:
+        self._spare: queue.SimpleQueue[np.ndarray] = queue.SimpleQueue()
+
+    def fill(self, kernel: Any, shape: tuple[int, ...], work: int, *given: np.ndarray) -> np.ndarray:
+        size, memory = math.prod(shape), aligned(0)
+        with contextlib.suppress(queue.Empty):
+            memory = self._spare.get_nowait()
+        if len(memory) < size:
+            memory = aligned(size * 9 // 8, make=np.empty)
+        result = memory[:size].reshape(shape)
+        weakref.finalize(result, self._spare.put, memory)  # Once TensorFlow lets go of it.
+        _in_parallel(kernel, shape[0], work, result, *given)
+        return result
+
+
 def interaction(name: str, *shape: Any) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
     """One of `tfctr.native.interactions`, as a function of `x` and its gradient for `x` and `upstream`."""
     forward, backward = getattr(interactions, name)(*shape)
 
     def function(x: Tensor) -> Tensor:
-        summed = _op(lambda x: _filled(forward, (len(x), 1), x.size, x), [x], tf.float32)
+        fill = _Results().fill
+        summed = _op(lambda x: fill(forward, (len(x), 1), x.size, x), [x], tf.float32)
         return tf.ensure_shape(summed, [x.shape[0], 1])
 
     def gradient(x: Tensor, upstream: Tensor) -> Tensor:
-        found = _op(
-            lambda x, upstream: _filled(backward, x.shape, x.size, x, upstream), [x, upstream], tf.float32
-        )
+        fill = _Results().fill
+        found = _op(lambda x, up: fill(backward, x.shape, x.size, x, up), [x, upstream], tf.float32)
         return tf.ensure_shape(found, x.shape)
 
     return function, gradient
+
+
+def gather(variable: tf.Variable, wanted: Tensor, scale: Tensor) -> Tensor:
+    """`variable[wanted] * scale`, with zeros for a row outside the table."""
+    width, fill = variable.shape[1], _Results().fill
+
+    def gathered(table: np.ndarray, wanted: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        shape = (*wanted.shape, width)
+        return fill(rows.gather(width), shape, math.prod(shape), table, wanted, scale)
+
+    found = _op(gathered, [_buffer_of(variable), wanted, scale], tf.float32)
+    _before_next_use([variable], found)
+    return tf.ensure_shape(found, [*wanted.shape, width])
 
 
 def distinct(flat: Tensor) -> list[Tensor]:
@@ -44,11 +79,11 @@ def distinct(flat: Tensor) -> list[Tensor]:
 
 
 def sum_by_position(vectors: Tensor, scale: Tensor, positions: Tensor, size: Tensor) -> Tensor:
-    width = vectors.shape[-1]
+    width, fill = vectors.shape[-1], _Results().fill
 
     def summed(size: np.ndarray, *given: np.ndarray) -> np.ndarray:
         # The first positions are the most frequent, so threads would share the work badly.
-        return _filled(rows.row_sums(width), (int(size), width), 0, *given)
+        return fill(rows.row_sums(width), (int(size) - 1, width), 0, *given)
 
     return tf.ensure_shape(_op(summed, [size, vectors, scale, positions], tf.float32), [None, width])
 
@@ -65,9 +100,7 @@ def adam(variables: Sequence[tf.Variable], touched: Tensor, gradient: Tensor, nu
 
     given = [touched, gradient, tf.stack([tf.cast(number, tf.float32) for number in numbers])]
     done = tf.numpy_function(step, [*map(_buffer_of, variables), *given], [])
-    with tf.control_dependencies([done]):  # TensorFlow orders only the ops that take the variables.
-        for variable in variables:
-            tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
+    _before_next_use(variables, done)
 
 
 @functools.cache
@@ -79,10 +112,7 @@ def shares_buffers() -> bool:
         def write() -> None:
             tf.numpy_function(lambda x: _writable(x).fill(1), [_buffer_of(variable)], [])
 
-        tf.function(
-            write,
-            autograph=False,
-        )()
+        tf.function(write, autograph=False)()
         return bool(variable.numpy()[0])
 
 
@@ -94,17 +124,18 @@ def _buffer_of(variable: tf.Variable) -> Tensor:
     return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=tf.float32)
 
 
+def _before_next_use(variables: Sequence[tf.Variable], op: Any) -> None:
+    with tf.control_dependencies([op]):  # TensorFlow orders only the ops that take the variables.
+        for variable in variables:
+            tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
+
+
 def _writable(array: np.ndarray) -> np.ndarray:
     return array if array.flags.writeable else view_of(array).reshape(array.shape)
 
 
 def _op(function: Callable[..., Any], inputs: list[Tensor], dtypes: Any) -> Any:
     return tf.numpy_function(function, inputs, dtypes, stateful=False)
-
-
-def _filled(kernel: Any, shape: tuple[int, ...], work: int, *given: np.ndarray) -> np.ndarray:
-    _in_parallel(kernel, shape[0], work, out := aligned(*shape, make=np.empty), *given)
-    return out
 
 
 def _in_parallel(kernel: Any, count: int, work: int, *given: np.ndarray) -> None:

@@ -23,29 +23,38 @@ def gather_rows(table: Any, rows: Tensor, scale: Tensor | None = None) -> Tensor
     """
     variable, training = table.value, record.could_possibly_record()
     scale = tf.cast(rows >= 0 if scale is None else scale, table.dtype)
-    with record.stop_recording():
-        vectors = (read_rows if training else tf.gather)(variable, tf.maximum(rows, 0))
-        if training and _kernels(table.shape[0] >= KERNEL_ROWS, table) and table.shape[1] > 1:
-            scaled = tf.cond(tf.reduce_all(scale == 1), lambda: vectors, lambda: vectors * scale[..., None])
-        else:
-            scaled = vectors * tf.expand_dims(scale, -1)
-    scaled.tfctr_zero_padded = True
-    if not training:
-        return scaled
+    is_large = table.shape[0] >= KERNEL_ROWS
 
-    def gradient(upstream: Tensor) -> list[Tensor]:
-        upstream = tf.ensure_shape(tf.convert_to_tensor(upstream), vectors.shape)
-        kernels = None if record.could_possibly_record() else _kernels(table.shape[0] >= KERNEL_ROWS, table)
+    def unscaled() -> Tensor:
+        return (read_rows if training else tf.gather)(variable, tf.maximum(rows, 0))
+
+    def gradient(upstream: Tensor, vectors: Tensor | None) -> list[Tensor]:
+        upstream = tf.ensure_shape(tf.convert_to_tensor(upstream), scaled.shape)
+        kernels = None if record.could_possibly_record() else _kernels(is_large, table)
         distinct, positions = _distinct(rows, kernels)
         summed = (kernels.sum_by_position if kernels else _sum_by_position)(
             upstream, scale, positions, tf.size(distinct) + 1
-        )[1:]
+        )
         table_gradient = tf.IndexedSlices(summed, distinct, tf.constant(tuple(table.shape)))
-        return [table_gradient, tf.reduce_sum(upstream * vectors, axis=-1)]
+        return [table_gradient, None if vectors is None else tf.reduce_sum(upstream * vectors, axis=-1)]
 
-    # tf.custom_gradient would copy the whole table. This way the search for repeats also delays nothing.
-    resource_variable_ops.variable_accessed(variable)
-    record.record_operation("GatherRows", [scaled], [variable.handle, scale], gradient)
+    kernels = training and not record.should_record_backprop([scale]) and _kernels(is_large, table)
+    with record.stop_recording():
+        if kernels:
+            scaled, vectors = kernels.gather(variable, rows, scale), None
+            # For a tape outside the traced function, which differentiates its graph.
+            marked = tf.custom_gradient(lambda *_: (scaled, lambda upstream: gradient(upstream, unscaled())))
+            scaled = marked(tf.identity(variable.handle), scale)
+        else:
+            vectors = unscaled()
+            scaled = vectors * tf.expand_dims(scale, -1)
+    scaled.tfctr_zero_padded = True
+    if training:
+        # tf.custom_gradient would copy the whole table. This way the search for repeats also delays nothing.
+        resource_variable_ops.variable_accessed(variable)
+        record.record_operation(
+            "GatherRows", [scaled], [variable.handle, scale], lambda up: gradient(up, vectors)
+        )
     return scaled
 
 
@@ -183,10 +192,10 @@ def _distinct(rows: Tensor, kernels: Any = None) -> tuple[Tensor, Tensor]:
 
 
 def _sum_by_position(vectors: Tensor, scale: Tensor, positions: Tensor, size: Tensor) -> Tensor:
-    """`[size, width]`: the sum of `vectors * scale` at each position."""
+    """`[size - 1, width]`: the sum of `vectors * scale` at each position but padding's."""
     width = vectors.shape[-1]
     if needs_static_shapes() or width == 1 or tf.config.list_logical_devices("GPU"):
-        return tf.math.unsorted_segment_sum(vectors * tf.expand_dims(scale, -1), positions, size)
+        return tf.math.unsorted_segment_sum(vectors * tf.expand_dims(scale, -1), positions, size)[1:]
     # On a CPU a sparse matrix product is three times as fast as the segment sum, and scales for free.
     positions = tf.reshape(tf.cast(positions, tf.int64), [-1])
     count = tf.size(positions, tf.int64)
@@ -196,7 +205,7 @@ def _sum_by_position(vectors: Tensor, scale: Tensor, positions: Tensor, size: Te
         a_values=tf.reshape(scale, [-1]),
         a_shape=tf.stack([tf.cast(size, tf.int64), count]),
         b=tf.reshape(vectors, [-1, width]),
-    )
+    )[1:]
 
 
 def _unique_by_sorting(flat: Tensor) -> tuple[Tensor, Tensor]:

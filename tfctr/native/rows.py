@@ -1,4 +1,4 @@
-"""A table's gradient by row, and Adam's step on those rows."""
+"""A table's rows: reading them, their gradient, and Adam's step on them."""
 
 import functools
 from typing import Any
@@ -8,9 +8,28 @@ from numba import float32 as f32
 
 from tfctr.native.compiling import compiled, inlined
 from tfctr.native.lanes import LANES, load, sqrt, store
-from tfctr.native.runs import LINE, blend, clear, pointer, prefetch
+from tfctr.native.runs import LINE, blend, clear, copy_times, pointer, prefetch
 
 _AHEAD = 8  # rows that are being fetched
+
+
+@functools.cache
+def gather(width: int) -> Any:
+    def gather_rows(
+        start: int, stop: int, out: np.ndarray, table: np.ndarray, rows: np.ndarray, scale: np.ndarray
+    ) -> None:
+        each = rows.size // max(len(rows), 1)
+        for i in range(start * each, stop * each):
+            later = np.int64(pointer(rows)[min(i + 2 * _AHEAD, rows.size - 1)])
+            for at in range(later * width, (later + 1) * width + (LINE - 1) * (LINE % width > 0), LINE):
+                prefetch(pointer(table) + at)
+            row = np.int64(pointer(rows)[i])
+            if 0 <= row < len(table):
+                copy_times(pointer(out) + i * width, pointer(table) + row * width, pointer(scale)[i], width)
+            else:
+                clear(pointer(out) + i * width, width)
+
+    return compiled(gather_rows, width)
 
 
 @compiled
@@ -42,11 +61,11 @@ def row_sums(width: int) -> Any:
     def sum_rows(
         start: int, stop: int, sums: np.ndarray, vectors: np.ndarray, scale: np.ndarray, positions: np.ndarray
     ) -> None:
-        """The sum of `vectors * scale` at each position from `start` to `stop`."""
+        """The sum of `vectors * scale` at the positions after `start`, up to `stop`."""
         for row in range(start, stop):
             clear(pointer(sums) + row * width, width)
         for i in range(positions.size):
-            position = np.int64(pointer(positions)[i])
+            position = np.int64(pointer(positions)[i]) - 1
             if start <= position < stop:
                 blend(
                     pointer(sums) + position * width,
