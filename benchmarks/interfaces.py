@@ -38,6 +38,12 @@ def explain_last_row(inputs: Inputs, rows: int) -> Measurement:
     return command("explain", inputs.version, inputs.log(rows), "--row", rows, "--json")
 
 
+def recommend(inputs: Inputs, rows: int) -> Measurement:
+    options = "--label", "click", "--task", "ranking", "--item", "item", "--model", "fm", "--epochs", 1
+    command("train", inputs.log(inputs.rows), *options, "--no-search", "--output", inputs.scratch / "items")
+    return command("recommend", inputs.scratch / "items", inputs.log(rows), "--output", "items.csv")
+
+
 def import_libffm(inputs: Inputs, ids: int) -> Measurement:
     return command("import-libffm", inputs.libffm_model(ids), "--output", "model")
 
@@ -53,6 +59,7 @@ CASES = [
     Case("command/explain-last-row", explain_last_row),
     Case("command/explain-to-csv", on_model_and_log("explain", "--output", "parts.csv"), 10),
     Case("command/explain-to-parquet", on_model_and_log("explain", "--output", "parts.parquet"), 10),
+    Case("command/recommend", recommend, 10),
     Case("command/export", on_model("export", "--output", "model")),
     Case("command/export-int8", on_model("export", "--output", "model", "--quantize", "int8")),
     Case("command/versions", on_model("versions")),

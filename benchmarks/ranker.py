@@ -1,7 +1,7 @@
 """Histories, several labels and `recommend`, with no option but the labels.
 
 shop        60,000 generated rows with histories, beside the true chances
-funnel      click and purchase in one model, beside a model for each
+funnel      click and purchase in one model, beside the same model and the default for each
 history     the dense MovieLens log with histories: as they are found, as bags, and in DeepCTR's DIN
 recommend   an FM's best 10 of 1M items, beside NumPy's product and partial sort
 """
@@ -37,12 +37,11 @@ def on_funnel(seed: int) -> None:
     joint = tfctr.train(rows, label=["click", "purchase"], ignore=["spent"], seed=seed)
     found = joint.predict(test)
     for label in joint.schema.labels:
-        alone = tfctr.train(rows.select([label, "user", "ad"]), label=label, test=test, seed=seed)
+        own, models = rows.select([label, "user", "ad"]), (joint.settings.model, None)
+        alone = [tfctr.train(own, label=label, test=test, seed=seed, model=model) for model in models]
         loss = tfctr.metrics.log_loss(test[label], found[f"prediction_{label}"])
-        rate = f"{label} ({np.mean(test[label]):.1%})"
-        print_row(
-            "funnel", rate, f"{joint.settings.model}: {loss:.5f}", f"alone {alone.metrics['log_loss']:.5f}"
-        )
+        cells = (f"alone, {one.settings.model}: {one.metrics['log_loss']:.5f}" for one in alone)
+        print_row("funnel", f"{label} ({np.mean(test[label]):.1%})", f"{models[0]}: {loss:.5f}", *cells)
     print_row(
         "funnel", f"{np.sum(found['prediction_purchase'] > found['prediction_click'])} rates out of order"
     )

@@ -19,7 +19,7 @@ from tests.serving import logs
 from tests.serving.logs import COLUMNS, keras_predictions
 from tests.serving.test_versions import listing
 from tfctr.errors import GateError, InputError, TfctrError
-from tfctr.saved_model import exporter
+from tfctr.saved_model import bulk_scorer, exporter
 from tfctr.saved_model.pairing import check_pair
 from tfctr.saved_model.runtime_process import RuntimeProcess
 from tfctr.serving.metadata import assets_path, read_metadata
@@ -417,3 +417,15 @@ def test_a_printed_list_in_a_request_is_refused_and_not_misread(tmp_path):
         for name, text in [("plain", "['a', 'b']"), ("tags", "[a, b]"), ("tags", "WrappedArray(a, b)")]:
             with pytest.raises(RuntimeError, match=f"column {name} takes its items joined by"):
                 runtime.run("serving_default", {**joined, name: [text]})
+
+
+def test_a_long_logs_predictions_from_the_kernel_are_the_graphs(small_encoder, tmp_path, monkeypatch):
+    model = logs.randomized(tfctr.FFM(small_encoder.layout))
+    model.calibration.assign([0.7, -0.3])
+    predictor, rows = tfctr.load(tfctr.export(model, small_encoder, tmp_path)), logs.log()
+    expected = predictor.predict(rows)
+    assert "_solver" not in vars(predictor._scorer)
+    monkeypatch.setattr(bulk_scorer, "GRAPH_NUMBERS", 0)
+    monkeypatch.setattr(bulk_scorer, "_FEWEST_ROWS", 1)
+    np.testing.assert_allclose(predictor.predict(rows), expected, atol=1e-5)
+    assert "_solver" in vars(predictor._scorer)

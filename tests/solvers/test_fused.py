@@ -332,3 +332,23 @@ def test_threads_with_their_own_hot_rows_count_every_touch_and_learn_like_one(mo
     solver.learn([{"ids": ids, "labels": labels}])
     assert solver.rows_seen < 100_000
     assert solver.state[0, TOUCHES] / solver.rows_seen == pytest.approx(counts[0] / len(ids), rel=0.02)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("row", ROWS)
+def test_scores_are_the_models(kind, row):
+    model, chunk = random_model(kind), chunk_of(**ROWS[row])
+    batch = {key: chunk[key] for key in ("ids", "values", "fields") if key in chunk}
+    assert_allclose(FusedSolver(model, True).scores(batch), tf.function(model.score)(batch)[:, 0], atol=1e-5)
+
+
+def test_fit_takes_its_rate_and_penalties_from_the_data_unless_they_are_given(monkeypatch):
+    steps, run = [], FusedSolver._run_threads
+    monkeypatch.setattr(FusedSolver, "_run_threads", lambda *given: steps.append(given[4]) or run(*given))
+    for rows, options, rate in [(100, {}, None), (400, {}, None), (400, {"l2": 1e-5}, 0.3)]:
+        ids, model = np.zeros((rows, LAYOUT.num_slots), int), FFM(LAYOUT, 4, **options)
+        solvers.fit(model, ids, np.arange(rows) % 2, learning_rate=rate)
+    few, many, given = steps
+    assert (few.l2, few.linear_l2) == pytest.approx((2 * many.l2, 4 * many.linear_l2))
+    assert many.l2_by_frequency and 0.05 < many.rate <= 1 / LAYOUT.num_slots + 1e-6
+    assert (given.rate, given.l2, given.l2_by_frequency) == pytest.approx((0.3, 1e-5, False))

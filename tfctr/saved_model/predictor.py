@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from tfctr import data
 from tfctr.explain import Contributions, explain_rows
-from tfctr.models.scorer import Scorer
 from tfctr.preprocessing.catalogue import Catalogue, has_items
 from tfctr.preprocessing.encoder import FeatureEncoder
+from tfctr.saved_model.bulk_scorer import BulkScorer
 from tfctr.saved_model.recommender import Recommender
 from tfctr.saved_model.restorer import NotRebuildable, reading, restore_encoder, restore_model
 from tfctr.schema import Schema
@@ -37,7 +37,7 @@ class Predictor:
         self, model: keras.Model, encoder: FeatureEncoder, catalogue: Catalogue | None = None
     ) -> None:
         self.model, self.encoder, self.schema, self.catalogue = model, encoder, encoder.schema, catalogue
-        self._scorer = Scorer(model, encoder)
+        self._scorer = BulkScorer(model, encoder)
 
     def predict(self, source: Any) -> Any:
         """One prediction for each row of anything that `tfctr.data.read` takes, in order.
@@ -109,11 +109,11 @@ class ExportPredictor(Predictor):
         self.encoder = restore_encoder(self.version)
         self.schema = self.encoder.schema
         try:
-            self._scorer = Scorer(self.model, self.encoder)
+            self._scorer = BulkScorer(self.model, self.encoder)
         except NotRebuildable:
             with reading(self.version):
                 self._saved = tf.saved_model.load(str(self.version))
-            self._scorer = Scorer(self._saved.score, self.encoder)
+            self._scorer = BulkScorer(self._saved.score, self.encoder)
 
     @cached_property
     def catalogue(self) -> Catalogue | None:  # type: ignore[override]

@@ -100,6 +100,12 @@ class FusedSolver:
         """The rows' mean loss, without learning from them."""
         return self._pass_over(chunks, 0.0)
 
+    def scores(self, batch: Chunk) -> np.ndarray:
+        """The rows' raw scores, as `model.score` gives them."""
+        found, labels = np.zeros((2, len(batch["ids"])), np.float32)
+        self._pass_over([{**batch, "labels": labels, "scores": found}], 0.0)
+        return found
+
     @contextlib.contextmanager
     def holding_weights(self, changes: bool = True) -> Iterator[tuple[np.ndarray, Executor]]:
         """The factors, and threads. Around several passes, it spares them copying the first-order weights."""
@@ -182,7 +188,7 @@ class FusedSolver:
             order = order[count:]
 
     def _checked(self, chunk: Chunk) -> Rows:
-        """The kernel's five arrays. It trusts their shapes."""
+        """The kernel's arrays. It trusts their shapes."""
         layout, ids = self.model.layout, chunk["ids"]
         slots = ids.shape[-1] if "fields" in chunk else layout.num_slots  # With fields, any width will do.
         if ids.ndim != 2 or ids.shape[1] != slots or ids.dtype.kind not in "iu":
@@ -202,7 +208,7 @@ class FusedSolver:
             if key in chunk and chunk[key].shape != shape:
                 raise InputError(f"{key} must have the shape {shape}, to match ids, not {chunk[key].shape}.")
             arrays.append(_as(default.dtype, chunk.get(key, default)))
-        return Rows(*arrays)
+        return Rows._make([*arrays, chunk.get("scores", np.empty(0, np.float32))])
 
 
 def _as(dtype: Any, array: np.ndarray) -> np.ndarray:

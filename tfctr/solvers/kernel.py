@@ -49,6 +49,8 @@ class Rows(NamedTuple):
     labels: np.ndarray
     weights: np.ndarray
 
+    scores: np.ndarray  # filled in by a pass at rate 0, unless it is empty
+
 
 class Memory(NamedTuple):
     """Where one thread finds each id's numbers.
@@ -207,13 +209,16 @@ def compile_pass(num_fields: int, dim: int) -> Callable[..., float]:
 
             linear, norm = _first_order(state, states, values, count)
             pair_scale = f32(1) / norm if step.normalize and norm > 0 else f32(1)
-            row_loss, factor, error = _loss(
-                rows, order[position], bias[0] + linear + f32(0.5) * pair_scale * pairs, step
-            )
+            score = bias[0] + linear + f32(0.5) * pair_scale * pairs
+            row_loss, factor, error = _loss(rows, order[position], score, step)
             loss, product = loss + row_loss, product * factor
             if not product < _LARGE:
                 loss, product = loss + np.log(product), 1.0
             if step.rate == 0:
+                if len(rows.scores):
+                    pointer(rows.scores)[order[position]] = score
+                for i in range(0 if is_short else counts[later]):
+                    _fetch(table + upcoming[i], half if i < num_fields else 0, width + LINE - 1)
                 continue
             bias[1] += error * error
             bias[0] -= step.linear_rate * error / np.sqrt(bias[1])
