@@ -63,7 +63,7 @@ def network_rows(path: str, length: int) -> tuple[list[int], np.ndarray, np.ndar
 
 def time_epochs(model: Any, inputs: Any, labels: Any, batch_size: int) -> dict[str, float]:
     """The median seconds of an epoch of `fit`, after the one that traces the step."""
-    import keras
+    from tensorflow import keras  # It is Keras 2 for DeepCTR's DIN.
 
     starts: list[float] = []
     ends: list[float] = []

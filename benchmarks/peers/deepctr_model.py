@@ -3,6 +3,7 @@
 Their inputs are ready-made ids, named f0, f1 and so on.
 """
 
+import os
 import sys
 import types
 from typing import Any
@@ -39,6 +40,7 @@ def mmoe(sizes: list[int], dim: int, hidden_units: tuple[int, ...]) -> Any:
 
 def din(sizes: list[int], dim: int, hidden_units: tuple[int, ...], length: int, **options: Any) -> Any:
     """f0 and f1 have histories, hist_f0 and hist_f1, in which id 0 is padding."""
+    os.environ["TF_USE_LEGACY_KERAS"] = "1"  # Its masks fail on Keras 3. TensorFlow reads this when imported.
     made, names = _deepctr().feature_column, ["f0", "f1"]
     lists = [
         made.VarLenSparseFeat(made.SparseFeat(f"hist_{name}", size, dim, embedding_name=name), length)

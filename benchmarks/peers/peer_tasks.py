@@ -50,7 +50,6 @@ def fit_network(
 
 def din_on_history(data: str, test: str, dim: int, l2: float) -> Figures:
     """On dense_log.py's files. It stops early on the last tenth of the training rows."""
-    import keras
     import pandas as pd
     from dense_log import COLUMNS, HISTORIES, LABEL
     from sklearn.metrics import roc_auc_score
@@ -69,6 +68,8 @@ def din_on_history(data: str, test: str, dim: int, l2: float) -> Figures:
     )
     sizes = [len(own) + 1 for own in codes]
     network = deepctr_model.din(sizes, dim, (256, 128, 64), length, l2_reg_embedding=l2)
+    from tensorflow import keras
+
     network.compile("adam", "binary_crossentropy", metrics=[keras.metrics.BinaryCrossentropy("log_loss")])
     stop = keras.callbacks.EarlyStopping("val_log_loss", patience=1, mode="min", restore_best_weights=True)
     network.fit(*fitting, 1024, 30, verbose=0, validation_data=validation, callbacks=[stop])
