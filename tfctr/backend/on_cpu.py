@@ -23,6 +23,7 @@ from tfctr.native.memory import aligned, view_of
 Tensor = Any
 
 _NUMBERS_A_THREAD = 2**18  # Fewer are done before another thread has woken.
+_distinct_tokens: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
 _pool = ThreadPoolExecutor(available_cpus(), "tfctr-step")
 
 
@@ -75,7 +76,13 @@ def gather(variable: tf.Variable, wanted: Tensor, scale: Tensor) -> Tensor:
 
 
 def distinct(flat: Tensor) -> list[Tensor]:
-    return [tf.ensure_shape(x, [None]) for x in _op(rows.distinct_rows, [flat], [tf.int32] * 2)]
+    """All of a graph's calls name one function, so Grappler merges those of tables that read the same rows."""
+    if token := _distinct_tokens.get(flat.graph):
+        found = tf.raw_ops.PyFuncStateless(input=[flat], token=token, Tout=[tf.int32] * 2)
+    else:
+        found = _op(rows.distinct_rows, [flat], [tf.int32] * 2)
+        _distinct_tokens[flat.graph] = found[0].op.get_attr("token")
+    return [tf.ensure_shape(x, [None]) for x in found]
 
 
 def sum_by_position(vectors: Tensor, scale: Tensor, positions: Tensor, size: Tensor) -> Tensor:
