@@ -76,7 +76,7 @@ def gather(variable: tf.Variable, wanted: Tensor, scale: Tensor) -> Tensor:
 
 
 def distinct(flat: Tensor) -> list[Tensor]:
-    """All of a graph's calls name one function, so Grappler merges those of tables that read the same rows."""
+    """A graph's calls name one function, so Grappler merges those of tables that read the same rows."""
     if token := _distinct_tokens.get(flat.graph):
         found = tf.raw_ops.PyFuncStateless(input=[flat], token=token, Tout=[tf.int32] * 2)
     else:
