@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,6 @@ from tfctr.features.counters import TokenCounts
 from tfctr.features.graph_checks import require
 from tfctr.features.strings import pack
 from tfctr.features.token_lists import Grid, TokenLists, bounded
-from tfctr.features.tokens import value_counts
 from tfctr.layout import Field
 from tfctr.lazy import tf
 from tfctr.registry import MAX_LIST_LENGTH
@@ -80,14 +79,10 @@ class SparseRow(TokenLists):
         return pc.binary_join(tokens, " ")
 
     def count(self, column: pa.Array) -> TokenCounts:
-        items, lengths = self.split(column)
-        tokens, counts = value_counts(items)  # Most recur, so each is parsed once.
-        parts = pc.split_pattern(tokens, ":")
-        ids = pc.replace_substring_regex(
-            pc.list_element(parts, int(self.field_aware)), LEADING_ZEROS, r"\1\2"
-        )
-        fields = pc.unique(pc.list_element(parts, 0)).cast(pa.int64()).to_pylist() if self.field_aware else ()
-        return TokenCounts(ids, counts, int((lengths == 0).sum()), lengths, fields)
+        tokens = _Tokens.of(column, self.field_aware)
+        counts, lengths = np.bincount(tokens.positions, minlength=len(tokens.ids)), np.diff(tokens.bounds)
+        fields = np.unique(tokens.fields).tolist()
+        return TokenCounts(tokens.ids, counts, int((lengths == 0).sum()), lengths, fields)
 
     def slots(self, lengths: np.ndarray, rows: np.ndarray) -> int:
         """Cutting such a row drops whole features, so leave room for longer ones than were seen."""
@@ -113,16 +108,34 @@ class SparseRow(TokenLists):
         return _Lines, self.name
 
     def in_bulk(self, column: pa.Array) -> list[Any]:
-        items, lengths = self.split(column)
-        coded = pc.dictionary_encode(items)
-        return [
-            pack(coded.dictionary),
-            coded.indices.to_numpy(),
-            np.append(0, np.cumsum(lengths)).astype(np.int32),
-        ]
+        ids, values, *others = _Tokens.of(column, self.field_aware)
+        with np.errstate(over="ignore"):
+            return [pack(ids), values.cast(pa.float64()).to_numpy().astype(np.float32), *others]
 
     def spelt(self, place: int, id_: str) -> str:
         return f"{place}:{id_}:1" if self.field_aware else f"{id_}:1"
+
+
+class _Tokens(NamedTuple):
+    """Most recur, so each is parsed once. Row r has those at `positions[bounds[r] : bounds[r + 1]]`."""
+
+    ids: pa.Array  # text, as are the values
+    values: pa.Array
+    fields: np.ndarray  # empty for libsvm
+    positions: np.ndarray
+    bounds: np.ndarray
+
+    @classmethod
+    def of(cls, column: pa.Array, field_aware: bool) -> _Tokens:
+        from tfctr.native.words import distinct_words  # It imports numba.
+
+        tokens, *places = distinct_words(column)
+        parts = pc.split_pattern(tokens, ":")
+        ids, values = (pc.list_element(parts, field_aware + i) for i in (0, 1))
+        if pc.starts_with(ids, "0").true_count:
+            ids = pc.utf8_lpad(pc.ascii_ltrim(ids, "0"), 1, "0")
+        fields = pc.list_element(parts if field_aware else parts[:0], 0).cast(pa.int64())
+        return cls(ids, values, fields.to_numpy(), *places)
 
 
 def _field_numbers(fitted: Fitted) -> np.ndarray:
@@ -133,13 +146,12 @@ class _Lines(Encoding):
     def __call__(self, columns: Sequence[tf.Tensor]) -> Encoded:
         split = tf.raw_ops.StringSplit(input=columns[0], delimiter=" \t\r\n\f", skip_empty=True)
         grid = Grid.of(split.indices[:, 0], columns[0], self.fitted[0]["slots"])
-        return self._lay_out(grid, *self._parse(split.values))
+        return self._lay_out(grid, *self._look_up(*self._parse(split.values)))
 
     def bulk(self, columns: Sequence[Sequence[tf.Tensor]]) -> Encoded:
-        """Parse each token once. Row r is `tokens[positions[bounds[r] : bounds[r + 1]]]`."""
-        [(tokens, positions, bounds)] = columns
-        parsed = (tf.gather(part, positions) for part in self._parse(tokens))
-        return self._lay_out(Grid(bounds, self.fitted[0]["slots"]), *parsed)
+        [(*tokens, positions, bounds)] = columns
+        found = (tf.gather(part, positions) for part in self._look_up(*tokens))
+        return self._lay_out(Grid(bounds, self.fitted[0]["slots"]), *found)
 
     def _lay_out(
         self, grid: Grid, ids: tf.Tensor, values: tf.Tensor, fields: tf.Tensor | None = None
@@ -148,7 +160,7 @@ class _Lines(Encoding):
 
     def _parse(self, tokens: tf.Tensor) -> list[tf.Tensor]:
         """Each token's id and value and, for libffm, its field."""
-        [feature], known = self.features, _field_numbers(self.fitted[0])
+        [feature] = self.features
         width = 3 if feature.field_aware else 2
         form = "field:id:value" if feature.field_aware else "id:value"
         # A token with a part too few or too many would shift every later one, into other rows too.
@@ -158,13 +170,16 @@ class _Lines(Encoding):
         )
         tokens = tf.strings.regex_replace(tokens, LEADING_ZEROS, r"\1\2")
         parts = tf.reshape(tf.raw_ops.StringSplit(input=tokens, delimiter=":").values, [-1, width])
-        ids = self.lookup(parts[:, -2], feature, self.lookup.owner(feature))
-        values = tf.strings.to_number(parts[:, -1])
+        numbers = tf.strings.to_number(parts[:, 0], tf.int64) if feature.field_aware else None
+        return [parts[:, -2], tf.strings.to_number(parts[:, -1]), numbers]
+
+    def _look_up(self, text: tf.Tensor, values: tf.Tensor, numbers: tf.Tensor) -> list[tf.Tensor]:
+        [feature], known = self.features, _field_numbers(self.fitted[0])
+        ids = self.lookup(text, feature, self.lookup.owner(feature))
         if feature.compress:
             size = tf.abs(values)
             values = tf.where(size > 1, tf.sign(values) * (1 + tf.math.log(tf.minimum(size, 1e30))), values)
         if not feature.field_aware:
             return [ids, bounded(values)]
-        numbers = tf.strings.to_number(parts[:, 0], tf.int64)
         fields = tf.searchsorted(known[:-1], numbers) if len(known) > 1 else tf.zeros_like(ids)
         return [tf.where(tf.gather(known, fields) == numbers, ids, UNSEEN), bounded(values), fields]

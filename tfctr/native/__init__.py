@@ -1,1 +1,1 @@
-"""What the numba kernels are made of: SIMD primitives, and TensorFlow's own memory."""
+"""numba kernels, and what they are made of: SIMD primitives, and TensorFlow's own memory."""
