@@ -9,13 +9,12 @@ import contextlib
 import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
-
 from tfctr.backend.internals import all_layers
 from tfctr.batch_checks import FITTING, checked_rows
 from tfctr.errors import InputError
@@ -73,7 +72,7 @@ def _try(model: Any, read: Callable[[], Any], fitting: bool) -> None:
 
 
 def _some_rows(x: Any, fitting: bool) -> Any:
-    if isinstance(x, tf.data.Dataset):
+    if (tf := sys.modules.get("tensorflow")) and isinstance(x, tf.data.Dataset):  # JAX may run without it.
         # One of unknown length may be a stream, and `predict` must not lose its first rows.
         rereadable = fitting or x.cardinality() != tf.data.UNKNOWN_CARDINALITY
         return _features(next(iter(x))) if rereadable else None
