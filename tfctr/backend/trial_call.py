@@ -15,6 +15,7 @@ from typing import Any
 
 import keras
 import numpy as np
+
 from tfctr.backend.internals import all_layers
 from tfctr.batch_checks import FITTING, checked_rows
 from tfctr.errors import InputError

@@ -74,13 +74,13 @@ def _deviations(task: Task, scored: Chunk, measure: Callable[[Chunk], list[float
     units = np.unique(scored["groups"], return_inverse=True)[1] if "groups" in scored else np.arange(rows)
     if not task.by_group and units.max(initial=0) < _FEWEST_UNITS:  # So few are a feature, such as the site.
         units = np.arange(rows)
-    if (enough := min(task.informative_rows(scored), units.max(initial=-1) + 1)) < _FEWEST_UNITS:
+    if (enough := min(task.informative_rows(scored), int(units.max(initial=-1)) + 1)) < _FEWEST_UNITS:
         return np.full((count, 1), np.nan)
     blocks = int(np.clip(min(rows // _ROWS_A_BLOCK, enough // _UNITS_A_BLOCK), 1, _BUCKETS))
-    buckets = min(max(_BUCKETS // blocks, 2), units.max() + 1)
-    places = (np.random.default_rng(0).permutation(units.max() + 1) % (blocks * buckets)).astype(np.int16)[
-        units
-    ]
+    buckets = min(max(_BUCKETS // blocks, 2), int(units.max()) + 1)
+    places = (np.random.default_rng(0).permutation(int(units.max()) + 1) % (blocks * buckets)).astype(
+        np.int16
+    )[units]
     order, found = np.argsort(places, kind="stable"), []
     for block in np.split(order, np.searchsorted(places[order], buckets * np.arange(1, blocks))):
         without = (take(scored, block[places[block] % buckets != bucket]) for bucket in range(buckets))

@@ -21,8 +21,11 @@ class Interaction(keras.layers.Layer):
 
     def masked(self, x: Tensor, mask: Tensor | None) -> Tensor:
         """`x` in full precision, with zeros where the mask over its leading axes is false."""
-        is_zero, x = mask is None or backend.is_zero_where_masked(x, mask), ops.cast(x, self.output_dtype)
-        if is_zero:
+        is_zero, x = (
+            mask is not None and backend.is_zero_where_masked(x, mask),
+            ops.cast(x, self.output_dtype),
+        )
+        if is_zero or mask is None:
             return x
         return ops.where(mask[(..., *[None] * (len(x.shape) - len(mask.shape)))], x, 0.0)
 

@@ -99,8 +99,10 @@ def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
     def mixed(one: Any, other: Any, lanes: list[int]) -> Any:
         return pick(builder, one, lanes + [lane + 4 for lane in lanes], other)
 
-    zipped = [[mixed(*vectors[i : i + 2], lanes) for i in (0, 2)] for lanes in ([0, 8, 1, 9], [2, 10, 3, 11])]
-    return [mixed(*pair, lanes) for pair in zipped for lanes in ([0, 1, 8, 9], [2, 3, 10, 11])]
+    zipped = [
+        [mixed(vectors[i], vectors[i + 1], lanes) for i in (0, 2)] for lanes in ([0, 8, 1, 9], [2, 10, 3, 11])
+    ]
+    return [mixed(one, other, lanes) for one, other in zipped for lanes in ([0, 1, 8, 9], [2, 3, 10, 11])]
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:

@@ -36,7 +36,9 @@ def add_pairs(
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         size = max(dim.literal_value, 1) * count.literal_value
-        _, theirs = _partners(builder, *arguments[3:5], max(dim.literal_value, 1), count.literal_value)
+        _, theirs = _partners(
+            builder, arguments[3], arguments[4], max(dim.literal_value, 1), count.literal_value
+        )
         to_products, to_squares, mine = (vector_at(builder, x, 0, size) for x in arguments[:3])
         mine = builder.load(mine, align=4)
         builder.store(
@@ -68,7 +70,7 @@ def step_pairs(
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         k, blocks = max(dim.literal_value, 1), count.literal_value
-        addresses, theirs = _partners(builder, *arguments[3:5], k, blocks)
+        addresses, theirs = _partners(builder, arguments[3], arguments[4], k, blocks)
         mine = builder.load(target := vector_at(builder, arguments[0], 0, k * blocks), align=4)
         keep, move = (splat(builder, x, k * blocks) for x in arguments[1:3])
         builder.store(_plus_product(builder, builder.fmul(mine, keep, **FAST), theirs, move), target, align=4)

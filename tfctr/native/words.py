@@ -1,5 +1,7 @@
 """Lines of text as their distinct words, without a copy of each word."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,6 +10,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tfctr.native.compiling import compiled
 
+_trailing_zeros: Any = trailing_zeros  # Its stubs do not know how an intrinsic is called.
 _ONES = 0x0101010101010101
 _ODD = 0x9E3779B97F4A7C15
 
@@ -42,7 +45,7 @@ def _hash_words(eights: np.ndarray, starts: np.ndarray, most: int) -> tuple[np.n
             while taken == 8:
                 others = eights[u64(at)] ^ u64(_ONES * 32)  # A space becomes a zero byte.
                 spaces = (others - u64(_ONES)) & ~others & u64(_ONES * 0x80)
-                taken = min(np.int64(trailing_zeros(spaces)) // 8, end - at)
+                taken = min(int(np.int64(_trailing_zeros(spaces))) // 8, int(end - at))
                 if taken:
                     hashed = (hashed ^ others << u64(64 - 8 * taken)) * u64(_ODD)
                     hashed = (hashed ^ hashed >> u64(32)) * u64(_ODD)
