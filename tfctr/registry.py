@@ -69,4 +69,5 @@ MODELS = Registry("tfctr.models", MODEL_OPTIONS)
 DEFAULT_MODELS = ("ffm", "deepfm")  # A search tries them in this order. Without one, the last is trained.
 FURTHER_MODELS = ("din", "mmoe", "dcn", "finalmlp")  # It then tries those of these that suit the log.
 PRODUCT_MODEL = "fm"  # With --item, its score is one product of the user's vector and the item's.
+SAMPLED_MODEL = "fm"  # the one that --solver gibbs trains
 FIRST_ORDER_MODEL = "linear"  # on which a search finds --linear-l2

@@ -15,7 +15,15 @@ from typing import TYPE_CHECKING, Any
 from tfctr.errors import InputError, check_format_version
 from tfctr.model_names import ModelFunction, is_function, options_of_model, require_named_again
 from tfctr.names import column_name, column_names, one_or_more_names, value_text
-from tfctr.registry import DEFAULT_MODELS, MODEL_OPTIONS, MODELS, NUMERIC_ENCODINGS, TASKS, Registry
+from tfctr.registry import (
+    DEFAULT_MODELS,
+    MODEL_OPTIONS,
+    MODELS,
+    NUMERIC_ENCODINGS,
+    SAMPLED_MODEL,
+    TASKS,
+    Registry,
+)
 from tfctr.terminal import logger
 from tfctr.toml_files import read_toml, write_toml
 
@@ -39,6 +47,17 @@ NETWORK_OPTIONS: dict[str, Any] = {
     **{"order": 2, "head": "sum", "dropout": 0, "normalize": False, "stacked": False, "precision": "float32"},
 }
 _OF_SOME_MODELS = {**NETWORK_OPTIONS, "l2_scaling": "uniform", "solver": "graph"}
+# What a solver that takes steps needs, and Gibbs sampling does not.
+FOR_STEPS = (
+    "l2",
+    "linear_l2",
+    "l2_scaling",
+    "learning_rate",
+    "batch_size",
+    "optimizer",
+    "callbacks",
+    "init_scale",
+)
 PYTHON_ONLY = "Python"  # the section of the options that no command, file or export can hold
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -243,7 +262,11 @@ class Settings:
         "Training", FLAG, "On a small log, search briefly for the model, penalties and rate.", True
     )
     refit: bool = _option("Training", FLAG, "Learn from the validation share too, at the end.", True)
-    solver: str | None = _option("Training", _choice(["fused", "graph"]), "Fused where it applies, on a CPU.")
+    solver: str | None = _option(
+        "Training",
+        _choice(["fused", "graph", "gibbs"]),
+        "Fused where it applies, on a CPU. A search tries gibbs.",
+    )
     precision: str | None = _option(
         "Training", _choice(["float32", "bfloat16"]), "A network's arithmetic in training."
     )
@@ -346,11 +369,11 @@ class Settings:
     @property
     def possible_models(self) -> list[str]:
         """The model that was named, or else the default ones, if they have a use for every option."""
-        return [
-            model
-            for model in ([self.model] if self.model else DEFAULT_MODELS)
-            if not unused_by(model, self.given)
-        ]
+        return [model for model in self._named_or_default_models if not unused_by(model, self.given)]
+
+    @property
+    def _named_or_default_models(self) -> Sequence[str]:
+        return [self.model] if self.model else [SAMPLED_MODEL] if self.solver == "gibbs" else DEFAULT_MODELS
 
     def check_all_are_used(self) -> None:
         """Refuse an option that the run would ignore."""
@@ -362,12 +385,18 @@ class Settings:
         ):
             raise InputError(f"{flag(for_items[0])} needs --item.")
         if not self.possible_models:
-            name = unused_by(model := self.model or DEFAULT_MODELS[-1], given)[0]
+            name = unused_by(model := self._named_or_default_models[-1], given)[0]
             takers = " or ".join(other for other, options in MODEL_OPTIONS.items() if name in options)
             raise InputError(
                 f"{as_flags({name: given[name]})} needs --model {takers}, and the model is {model}."
                 + f' To take it, {model} needs a parameter "{name}".'
                 * (is_function(model) and name in NETWORK_OPTIONS)
+            )
+        if self.solver == "gibbs" and (
+            stepping := [n for n in FOR_STEPS if getattr(self, n) not in (None, ())]
+        ):
+            raise InputError(
+                f"--solver gibbs has no use for {flag(stepping[0])}: it samples its own penalties."
             )
         if (self.batch_size or self.optimizer or self.callbacks) and (
             self.solver == "fused" or self.l2_scaling == "frequency"
@@ -400,6 +429,8 @@ def without_unused(options: Mapping[str, Any], stated: Mapping[str, Any]) -> dic
         merged.get("solver") == "fused" or merged.get("l2_scaling") == "frequency"
     ):
         unused += ["solver", "l2_scaling"] if "batch_size" in stated else ["batch_size"]
+    if merged.get("solver") == "gibbs" and any(merged.get(name) is not None for name in FOR_STEPS):
+        unused += FOR_STEPS if "solver" in stated else ["solver"]
     if stated.get("solver") == "graph":
         unused.append("l2_scaling")
     return {name: value for name, value in options.items() if name not in unused}

@@ -39,6 +39,10 @@ class Tuned:
 
 def tune(job: Job, models: Sequence[str], seconds: float, trials: int | None) -> list[Tuned]:
     """The best trial of each model, best first. Models take turns, and each gets at least one trial."""
+    if job.settings.solver == "gibbs":
+        raise InputError(
+            "--solver gibbs samples its own penalties, so there is nothing to tune. Use `tfctr train`."
+        )
     deadline = time.monotonic() + seconds
     _, _, data, _ = prepare(job)
     job.store.clean()

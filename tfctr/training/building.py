@@ -47,7 +47,7 @@ class Builder:
 
     def build(self, settings: Settings) -> CTRModel:
         model = self._new(settings, self.layout)
-        for name, tables in _tables_by_penalty(model).items():
+        for name, tables in _tables_by_penalty(model).items() if settings.solver != "gibbs" else ():
             own = max(map(_own_penalty, tables), default=0)
             for table in tables:  # The model's own penalties keep their ratios.
                 table.l2 = getattr(settings, name) * (_own_penalty(table) / own if _own_penalty(table) else 1)
@@ -76,7 +76,7 @@ class Builder:
         A `small` log's search also holds two earlier trials and an average of the weights.
         """
         width = self.outline(settings).row_width
-        trial = width + 4 if settings.solver == "fused" else 3 * width + 2
+        trial = 3 * width + 2 if settings.solver == "graph" else width + 4
         return 4 * self.layout.num_rows * (3 * trial + 3 * width if small else trial + width)
 
     def check_memory(self, settings: Settings, small: bool = False, announce: bool = True) -> None:

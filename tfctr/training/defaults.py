@@ -13,8 +13,8 @@ from tfctr.layout import FeatureLayout
 from tfctr.machine import has_bfloat16
 from tfctr.model_names import options_of_model
 from tfctr.models.kind import Log, kind_of
-from tfctr.registry import FURTHER_MODELS
-from tfctr.settings import NETWORK_OPTIONS, Settings, unused_by
+from tfctr.registry import FURTHER_MODELS, SAMPLED_MODEL
+from tfctr.settings import FOR_STEPS, NETWORK_OPTIONS, Settings, unused_by
 from tfctr.tasks.base import Task
 from tfctr.training.building import Builder
 
@@ -23,6 +23,9 @@ SMALL_LOG = 12_000_000
 _COUNTED_SLOTS = 8, 40  # So 300,000 rows are always small, and over 1.5 million never are.
 
 ONE_THREAD = 100_000
+
+
+_SAMPLED_EPOCHS = 16
 
 
 def is_small(layout: FeatureLayout, rows: int) -> bool:
@@ -34,7 +37,11 @@ def candidate_models(
 ) -> list[str]:
     """The models that a search tries, the one to beat first."""
     *others, last = given.possible_models
-    further = [] if given.model else [model for model in FURTHER_MODELS if not unused_by(model, given.given)]
+    further = (
+        []
+        if given.model or given.solver == "gibbs"
+        else [model for model in FURTHER_MODELS if not unused_by(model, given.given)]
+    )
 
     def is_worth_trying(model: str) -> bool:
         named = dataclasses.replace(given, model=model)
@@ -45,8 +52,23 @@ def candidate_models(
     return [*filter(is_worth_trying, others), last, *filter(is_worth_trying, further)]
 
 
+def sampled_candidate(given: Settings, task: Task, accelerated: bool) -> Settings | None:
+    """The settings for a search to try Gibbs sampling with, if the given ones allow it."""
+    named = dataclasses.replace(given, model=SAMPLED_MODEL)
+    is_open = given.model in (None, SAMPLED_MODEL) and not any(
+        getattr(given, n) is not None for n in ("solver", *FOR_STEPS)
+    )
+    if is_open and not unused_by(SAMPLED_MODEL, given.given) and _fuses(named, task, accelerated):
+        return dataclasses.replace(named, solver="gibbs")
+    return None
+
+
 def _fuses(given: Settings, task: Task, accelerated: bool) -> bool:
     applies = bool(task.fused_loss) and kind_of(given.model).can_fuse(given)
+    if given.solver == "gibbs":
+        if not (applies and given.model == SAMPLED_MODEL):
+            raise InputError("--solver gibbs trains fm of order 2, for one label of clicks or numbers.")
+        return True
     if given.solver == "fused" and not applies:
         raise InputError("--solver fused trains linear, ffm and fm of order 2, for clicks or regression.")
     needs_batches = accelerated or given.batch_size or given.optimizer or given.callbacks
@@ -65,6 +87,8 @@ def resolve(given: Settings, task: Task, builder: Builder, rows: int, accelerate
     precision = "bfloat16" if not (log.small or accelerated) and has_bfloat16() else "float32"
     own, taken = {"precision": precision, **kind.defaults(log)}, options_of_model(given.model)
     settings = _filled(given, {name: own.get(name) for name in NETWORK_OPTIONS if name in taken})
+    if given.solver == "gibbs":
+        return _filled(settings, {"epochs": _SAMPLED_EPOCHS})
     l2, linear_l2 = kind.first_penalties(log, scaling == "frequency", task.penalty_strength)
     penalties = builder.outline(settings).penalties
     rate = given.optimizer.get_config().get("learning_rate") if given.optimizer and not fused else None

@@ -17,10 +17,13 @@ import numpy as np
 
 from tfctr.chunks import Chunk
 from tfctr.data.ahead import run_ahead
+from tfctr.errors import InputError
+from tfctr.machine import free_memory
 from tfctr.models.kind import kind_of
 from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.settings import Settings
 from tfctr.solvers import FusedSolver
+from tfctr.solvers.gibbs import GibbsSampler, memory_needed
 from tfctr.strict_json import digest_of
 from tfctr.terminal import progress
 from tfctr.training import defaults
@@ -67,6 +70,8 @@ class Fitter:
         return [self.data.task.for_training(self.data.validation.sample(), np.random.default_rng(0))]
 
     def resolve(self, given: Settings) -> Settings:
+        if self.warm_start and given.solver == "gibbs":  # A sampler would forget the earlier rows.
+            given = dataclasses.replace(given, solver="fused")
         if not self.validation and given.epochs is None:
             given = dataclasses.replace(
                 given, epochs=_WARM_EPOCHS if self.warm_start else _EPOCHS_WITHOUT_VALIDATION
@@ -86,6 +91,9 @@ class Fitter:
         fewest = _FEWEST_TO_SEARCH_AGAIN if self.warm_start else 1
         return self.is_small and len(self.data.validation) >= fewest
 
+    def can_sample(self, settings: Settings) -> bool:
+        return memory_needed(self.builder.layout, self.rows, settings.embedding_dim or 0) < free_memory()
+
     def fit(
         self, settings: Settings, on_check: Callable[[History], Any] = lambda _: None, watched: bool = False
     ) -> Fit:
@@ -102,12 +110,14 @@ class Fitter:
         Otherwise pass over the rest once. So too after callbacks, whose effects need validation rows.
         """
         engine, rows, schedule = fit.engine, self.data.validation, Schedule(1, 1, 1)
-        if self.is_small and not fit.settings.callbacks:
+        if fit.settings.solver == "gibbs" or (self.is_small and not fit.settings.callbacks):
             rows = EncodedRows.write(itertools.chain(self.data.train, rows), self.scratch / "all-rows")
             if self.data.train.is_grouped:
                 rows.sort_by_group()
             engine = self._start(fit.settings)
-            schedule = dataclasses.replace(self._schedule(fit.settings), checks=fit.history.best_check)
+            schedule = self._schedule(fit.settings)
+            if fit.settings.solver != "gibbs":  # More samples only make their mean more exact.
+                schedule = dataclasses.replace(schedule, checks=fit.history.best_check)
         self._loop(engine, fit.settings, rows, schedule, "Training on the validation rows too").run()
         return engine
 
@@ -141,14 +151,21 @@ class Fitter:
                 advance(size)
 
     def _cluster_of(self, settings: Settings) -> Cluster:
-        return Cluster() if settings.solver == "fused" else self.cluster
+        return self.cluster if settings.solver == "graph" else Cluster()
 
     def _start(self, settings: Settings) -> Engine:
         strategy, task = self._cluster_of(settings).strategy, self.data.task
         engine: Engine
         with strategy.scope() if strategy else contextlib.nullcontext():
             model = self.builder.build(settings)
-            if settings.solver == "fused":
+            if settings.solver == "gibbs":
+                if not self.can_sample(settings):
+                    raise InputError(
+                        "--solver gibbs holds all rows and many samples in memory, and too little is free. "
+                        "Use --solver fused, or lower --embedding-dim."
+                    )
+                engine = GibbsSampler(model, task.fused_loss == "logistic", settings.seed)
+            elif settings.solver == "fused":
                 # Racing threads gain little on few rows, and without them a run repeats exactly.
                 threads = 1 if len(self.data.train) < defaults.ONE_THREAD else settings.threads
                 engine = FusedSolver(
@@ -171,6 +188,8 @@ class Fitter:
 
     def _schedule(self, settings: Settings) -> Schedule:
         rows = len(self.data.train)
+        if settings.solver == "gibbs":  # It averages its samples itself.
+            return Schedule(settings.epochs or 1, 1, 3 if settings.early_stopping else math.inf)
         if settings.solver == "fused":
             per_epoch = 1 if rows < 200_000 else 2
         else:  # A network can peak well inside its first epoch.

@@ -35,10 +35,13 @@ _MOVES: dict[str, list[Move]] = {
         {"l2": 1, "learning_rate": 1},
         {"l2": -3},
     ],
+    "gibbs": [],
     "graph": [{"l2": 2}, {"l2": -2}, {"l2": -4}],
 }
 _RATE_MOVES: list[Move] = [{"learning_rate": 1}, {"learning_rate": -1}]
 _LARGEST_POWER, _MOST_LEAPS = 8, 10_000
+# Its lead is too small to show on fewer validation rows, and on more slots it outlasts the search.
+_FEWEST_TO_JUDGE_SAMPLING, _MOST_SLOTS_TO_SAMPLE = 2000, 4_000_000
 _REAL_GAIN = 2e-4  # of the loss; less is the validation rows' noise
 
 
@@ -122,11 +125,15 @@ def search(fitter: Fitter, given: Settings) -> Fit:
     models = defaults.candidate_models(
         given, task, builder.layout, fitter.rows, fitter.cluster.is_accelerated
     )
+    sampled = (
+        None if fitter.warm_start else defaults.sampled_candidate(given, task, fitter.cluster.is_accelerated)
+    )
     penalties = builder.outline(fitter.resolve(given)).penalties
     if (
         task.fused_loss
         and penalties.get("linear_l2") == 0
         and not fitter.warm_start
+        and given.solver != "gibbs"
         and given.l2 is given.linear_l2 is None
     ):
         # The linear model finds the first-order penalty in a moment.
@@ -134,8 +141,11 @@ def search(fitter: Fitter, given: Settings) -> Fit:
         found = _best_fit(fitter, linear, fitter.resolve(linear), _LINEAR_MOVES).settings.linear_l2
         given = dataclasses.replace(given, linear_l2=fitter.cluster.share(found))
     best = None
-    for model in models:
-        start = fitter.resolve(dataclasses.replace(given, model=model))
+    starts = [fitter.resolve(dataclasses.replace(given, model=model)) for model in models]
+    if sampled and _is_worth_sampling(fitter, sampled := fitter.resolve(sampled)):
+        starts.append(sampled)
+    for start in starts:
+        model = start.model
         if model != given.possible_models[-1] and builder.memory_needed(start, small=True) > free_memory():
             continue
         builder.check_memory(start, small=True)
@@ -147,6 +157,12 @@ def search(fitter: Fitter, given: Settings) -> Fit:
             best = fit
     assert best is not None
     return best
+
+
+def _is_worth_sampling(fitter: Fitter, settings: Settings) -> bool:
+    slots = fitter.rows * fitter.builder.layout.num_slots
+    is_measurable = len(fitter.data.validation) >= _FEWEST_TO_JUDGE_SAMPLING
+    return is_measurable and slots <= _MOST_SLOTS_TO_SAMPLE and fitter.can_sample(settings)
 
 
 def _best_fit(
@@ -171,6 +187,8 @@ def _best_fit(
 
 def describe(fitter: Fitter, settings: Settings) -> str:
     """The choices that a search makes."""
+    if settings.solver == "gibbs":
+        return f"{settings.model} by Gibbs sampling"
     penalties = (
         f"{name.replace('_', ' ')} {getattr(settings, name):.2g}, "
         for name in fitter.builder.outline(settings).penalties
