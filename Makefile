@@ -28,7 +28,7 @@ peers: $(PEERS)/.installed
 # xLearn is built from source, which needs cmake and a C++ compiler.
 $(PEERS)/.installed:
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install -q 'setuptools<80' wheel 'numpy<2.6' pandas pyarrow scikit-learn tensorflow==2.22.1
+	$(PEERS)/bin/pip install -q 'setuptools<80' wheel 'numpy<2.6' pandas pyarrow scikit-learn myfm tensorflow==2.22.1
 	$(PEERS)/bin/pip install -q --no-deps deepctr==0.9.4 tf_keras
 	$(PEERS)/bin/pip install -q --no-build-isolation xlearn==0.40a1
 	touch $@

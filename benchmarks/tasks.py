@@ -94,6 +94,23 @@ def fit_network(model: str, train: str, dim: int, hidden_units: list[int], lengt
     return found | {"share_of_limit": 6 * int(dense) * len(ids) / found["seconds"] / limit}
 
 
+def sample(train: str, test: str, rank: int, sweeps: int, seed: int) -> Figures:
+    from tfctr.solvers.gibbs import SWEEPS_AN_EPOCH, GibbsSampler
+
+    layout, batch, labels = _load_shape(train)
+    mean, deviation = labels.mean(), labels.std()
+    for epochs in (1, sweeps // SWEEPS_AN_EPOCH):  # The first run compiles the kernels.
+        start = time.perf_counter()
+        sampler = GibbsSampler(tfctr.FM(layout, 4 * (rank + 1), activation=None), False, seed)
+        for _ in range(epochs):
+            sampler.learn([{**batch, "labels": (labels - mean) / deviation}])
+    seconds, (_, batch, labels) = time.perf_counter() - start, _load_shape(test)
+    return {
+        "seconds": seconds,
+        "rmse": float(deviation) * sampler.loss([{**batch, "labels": (labels - mean) / deviation}]) ** 0.5,
+    }
+
+
 def _load_shape(path: str) -> tuple[Any, dict[str, np.ndarray], np.ndarray]:
     with np.load(path) as found:
         pairs = enumerate(zip(found["sizes"].tolist(), found["slots"].tolist(), strict=True))
@@ -152,6 +169,7 @@ if __name__ == "__main__":
         fit_shape,
         fit_keras,
         fit_network,
+        sample,
         fit_deepfm,
         ingest_by_library,
         ingest_by_pipeline,

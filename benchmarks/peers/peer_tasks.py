@@ -81,6 +81,25 @@ def din_on_history(data: str, test: str, dim: int, l2: float) -> Figures:
     }
 
 
+def sample(train: str, test: str, rank: int, sweeps: int, seed: int) -> Figures:
+    import myfm
+    import scipy.sparse
+
+    def matrix(path: str) -> tuple[Any, np.ndarray, list[int]]:
+        with np.load(path) as found:
+            sizes, ids, values = found["sizes"], found["ids"], found["values"]
+            columns = (ids + np.repeat(sizes.cumsum() - sizes, found["slots"]))[ids >= 0]
+            entries = values[ids >= 0].astype(float), (np.nonzero(ids >= 0)[0], columns)
+            return scipy.sparse.csr_matrix(entries, (len(ids), sizes.sum())), found["labels"], sizes.tolist()
+
+    rows, labels, sizes = matrix(train)
+    start = time.perf_counter()
+    model = myfm.MyFMRegressor(rank, random_seed=seed)
+    model.fit(rows, labels, n_iter=sweeps, n_kept_samples=sweeps * 7 // 8, group_shapes=sizes)
+    seconds, (rows, labels, _) = time.perf_counter() - start, matrix(test)
+    return {"seconds": seconds, "rmse": float(np.sqrt(np.mean((model.predict(rows) - labels) ** 2)))}
+
+
 def ingest(data: str) -> Figures:
     import recipe
 
@@ -162,4 +181,4 @@ def _predict_xlearn(model: str, rows: str, path: str, output: str) -> None:
 
 
 if __name__ == "__main__":
-    run_task(fit_xlearn, fit_deepctr, fit_network, din_on_history, ingest, train, predict)
+    run_task(fit_xlearn, fit_deepctr, fit_network, din_on_history, sample, ingest, train, predict)

@@ -102,7 +102,8 @@ class ShallowKind(ModelKind):
         return 0.01 * min(1.0, math.sqrt(32 / self.count_terms(log.layout.num_slots)))
 
     def penalty(self, log: Log, usual: float) -> float:
-        return usual
+        """With few slots, each factor has to carry more of the score."""
+        return usual * min(max(math.sqrt(log.layout.num_slots / 32), 0.5), 1) if log.fused else usual
 
     def count_terms(self, slots: int) -> float:
         return slots
