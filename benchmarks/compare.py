@@ -5,7 +5,6 @@ the peer's median time over tfctr's. To use fewer cores, start this under `tasks
 
 fm, ffm, deepfm, deepfm-bf16   training alone, on 1M encoded rows. FM and FFM are tuned on validation rows,
                                on both sides; DeepFM is scored at its best epoch on them.
-shapes                         the same on fewer rows, for other numbers of fields, ids and factors
 whole-fm, -ffm, -deepfm        4M rows of raw text to a saved model, and to predictions: whole commands
 ingest                         2M rows of raw text, Parquet or libffm text to encoded rows
 startup                        help, and a mistyped option
@@ -38,12 +37,7 @@ from tfctr.data.presets import CRITEO
 Sides = Mapping[str, Callable[[], Measurement]]
 
 _POLICIES = {"deepfm": "float32", "deepfm-bf16": "mixed_bfloat16"}
-_CASES = ["fm", "ffm", *_POLICIES, "shapes", *(f"whole-{model}" for model in DIMS), "ingest", "startup"]
-_SHAPES = [
-    *({"fields": 10}, {"fields": 100}, {"ids": 100_000}),
-    *({"dim": 4}, {"dim": 10}, {"dim": 32}, {"ids": 10_000_000}),
-]
-_SHAPE_ROWS = {"fm": 400_000, "deepfm": 40_960, "ffm": 100_000}
+_CASES = ["fm", "ffm", *_POLICIES, *(f"whole-{model}" for model in DIMS), "ingest", "startup"]
 _FIGURES = {
     "peak_bytes": lambda size: f"peak {size / 1e6:6,.0f} MB",
     "log_loss": lambda loss: f"log loss {loss:.4f}",
@@ -76,12 +70,6 @@ class Comparison:
             print(f"\n{work}\n  skipped: xLearn's model would take {work.xlearn_bytes / 1e9:.1f} GB")
         else:
             self.compare(str(work), encoded_training.sides(work, tune, policies), repeats)
-
-    def shapes(self) -> None:
-        for model, rows in _SHAPE_ROWS.items():
-            for change in _SHAPES:
-                work = dataclasses.replace(self.work(model, rows, epochs=1), **change)
-                self.training(work, tune=False, policies=["float32"], repeats=1)
 
     def whole_commands(self, work: Work) -> None:
         model, dim, name = work.model, work.dim, "DeepCTR" if work.model == "deepfm" else "xLearn"
