@@ -392,11 +392,13 @@ class Settings:
                 + f' To take it, {model} needs a parameter "{name}".'
                 * (is_function(model) and name in NETWORK_OPTIONS)
             )
-        if self.solver == "gibbs" and (
-            stepping := [n for n in FOR_STEPS if getattr(self, n) not in (None, ())]
+        if (
+            self.solver == "gibbs"
+            and not self.warm_start
+            and (stepping := [n for n in FOR_STEPS if getattr(self, n) not in (None, ())])
         ):
             raise InputError(
-                f"--solver gibbs has no use for {flag(stepping[0])}: it samples its own penalties."
+                f"--solver gibbs has no use for {flag(stepping[0])}: it has no steps and no fixed penalty."
             )
         if (self.batch_size or self.optimizer or self.callbacks) and (
             self.solver == "fused" or self.l2_scaling == "frequency"

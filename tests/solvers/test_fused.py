@@ -346,7 +346,10 @@ def test_fit_takes_its_rate_and_penalties_from_the_data_unless_they_are_given(mo
     steps, run = [], FusedSolver._run_threads
     monkeypatch.setattr(FusedSolver, "_run_threads", lambda *given: steps.append(given[4]) or run(*given))
     for rows, options, rate in [(100, {}, None), (400, {}, None), (400, {"l2": 1e-5}, 0.3)]:
-        ids, model = np.zeros((rows, LAYOUT.num_slots), int), FFM(LAYOUT, 4, **options)
+        ids, model = (
+            np.zeros((rows, LAYOUT.num_slots), int),
+            FFM.from_config(FFM(LAYOUT, 4, **options).get_config()),
+        )
         solvers.fit(model, ids, np.arange(rows) % 2, learning_rate=rate)
     few, many, given = steps
     assert (few.l2, few.linear_l2) == pytest.approx((2 * many.l2, 4 * many.linear_l2))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -9,6 +10,7 @@ from tfctr import FM, FeatureLayout, Field, InputError
 from tfctr.chunks import take
 from tfctr.native import sampling
 from tfctr.solvers import gibbs
+from tfctr.training import search
 
 LAYOUT = FeatureLayout([Field("user", 30), Field("item", 20), Field("tags", 8, slots=2)])
 
@@ -107,6 +109,7 @@ def test_the_pipeline_exports_an_ordinary_fm_that_repeats_and_takes_a_warm_start
     assert_array_equal(tfctr.train(ratings(4000), **options).predict(test), first.predict(test))
     second = tfctr.train(ratings(4000, 2), output=tmp_path / "m", warm_start=tmp_path / "m", force=True)
     assert (second.settings.model, second.settings.solver) == ("fm", "fused")
+    assert second.settings.learning_rate == 0.05 / 8
     assert np.std(second.predict(test) - test["stars"]) < 0.7 * np.std(test["stars"])
 
 
@@ -122,3 +125,24 @@ def test_the_pipeline_exports_an_ordinary_fm_that_repeats_and_takes_a_warm_start
 def test_what_it_cannot_do_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         tfctr.train(ratings(200), label="stars", task="regression", solver="gibbs", **options)
+
+
+def test_rows_that_repeat_an_id_add_up_and_train():
+    random, layout = np.random.default_rng(0), FeatureLayout([8, Field("seen", 8, 20, "field_0")])
+    ids = random.integers(8, size=(3000, 21)).astype(np.int32)
+    chances = 1 / (1 + np.exp(2.5 - (ids[:, 1:] == ids[:, :1]).sum(axis=1) / 2 - ids[:, 0] / 3))
+    rows = {"ids": ids, "labels": (random.random(3000) < chances).astype(np.float32)}
+    sampler, entries = gibbs.GibbsSampler(FM(layout, 32, activation=None), True), gibbs._entries(layout, rows)
+    counts = [np.bincount(row, minlength=8) for row in ids]
+    assert_array_equal(scipy.sparse.csc_array(tuple(entries[::-1])).toarray(), counts)
+    losses = [sampler.learn([rows]) for _ in range(3)]
+    assert losses[-1] < tfctr.metrics.log_loss(rows["labels"], np.full(3000, rows["labels"].mean()))
+
+
+def test_a_search_tries_it_and_outlives_its_failure(monkeypatch, caplog):
+    monkeypatch.setattr(search, "_FEWEST_TO_JUDGE_SAMPLING", 1)
+    caplog.set_level("INFO", "tfctr")
+    monkeypatch.setattr(gibbs, "_LARGEST_SCORE", 0)
+    result = tfctr.train(ratings(600), label="stars", task="regression", model="fm", epochs=2)
+    assert result.settings.solver == "fused"
+    assert "Gave up fm by Gibbs sampling" in caplog.text

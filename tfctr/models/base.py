@@ -183,7 +183,7 @@ class CTRModel(keras.Model):
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
             "layout": self.layout.get_config(),
-            "l2": self.l2,
+            **({} if self.l2 is DEFAULT_L2 else {"l2": self.l2}),  # So that it stays open when loaded.
             "linear_l2": self._own_linear_l2(self.l2),
             "activation": keras.activations.serialize(self.activation),
             "bounds": self.bounds and list(self.bounds),

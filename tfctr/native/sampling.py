@@ -18,7 +18,7 @@ _AHEAD = 6  # entries whose rows are being fetched
 
 
 class Entries(NamedTuple):
-    """The design matrix by columns. Those of id j are from `starts[j]` to `starts[j + 1]`."""
+    """The design matrix by columns. Those of id j are from `starts[j]` to `starts[j + 1]`, one a row."""
 
     starts: np.ndarray
     rows: np.ndarray
@@ -115,7 +115,7 @@ def positive_normals(means: np.ndarray, random: np.random.Generator) -> np.ndarr
                 continue
             rate = (np.sqrt(mean * mean + 4.0) - mean) / 2
             draw = random.standard_exponential() / rate
-            if 2 * random.standard_exponential() < (draw - mean - rate) ** 2:
+            if 2 * random.standard_exponential() < (draw - 1 / rate) ** 2:
                 draw = -1.0
         found[i] = draw
     return found

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tfctr.chunks import Chunk, concatenate
+from tfctr.errors import TrainingError
 from tfctr.layout import FeatureLayout
 from tfctr.native.sampling import (
     Entries,
@@ -26,6 +27,7 @@ from tfctr.solvers.fused import FusedSolver
 SWEEPS_AN_EPOCH = 16
 # At the start, the variance that the pairs and the weights add to a score. The priors lean weakly to it.
 _PAIR_VARIANCE, _WEIGHT_VARIANCE = 0.02, 0.2
+_LARGEST_SCORE = 1e6
 _RIDGE, _RIDGE_PASSES = 5.0, 8  # for making up what the model's rank leaves out
 
 
@@ -77,6 +79,10 @@ class GibbsSampler:
         latest = sums[:, -1] + np.float32(self.bias)
         for _ in range(SWEEPS_AN_EPOCH):
             latest = self._sweep(entries, rows["labels"], weights, sums, latest, random)
+            if not np.abs(latest).max() < _LARGEST_SCORE:
+                raise TrainingError(
+                    "Gibbs sampling diverged. Scale very large values down, or use --solver fused."
+                )
             samples.append(self.theta.copy())
             scores += latest
             if self.probit:
@@ -160,10 +166,13 @@ def _groups(layout: FeatureLayout) -> np.ndarray:
 
 
 def _entries(layout: FeatureLayout, rows: Chunk) -> Entries:
+    """Copies of an id in one row add up. Left apart they would form a pair, which is not linear in the id."""
     ids, fields = rows["ids"], rows.get("fields", layout.slot_fields)
     values = rows.get("values", np.ones(ids.shape, np.float32))
     present = (ids >= 0) & (values != 0)
     columns = (ids + layout.offsets[fields])[present]
     order = np.argsort(columns, kind="stable")
-    starts = np.append(0, np.bincount(columns, minlength=layout.num_rows).cumsum())
-    return Entries(starts, np.nonzero(present)[0][order].astype(np.int32), values[present][order])
+    columns, places, values = columns[order], np.nonzero(present)[0][order], values[present][order]
+    firsts = np.flatnonzero(np.diff(columns, prepend=-1) | np.diff(places, prepend=-1))
+    starts = np.append(0, np.bincount(columns[firsts], minlength=layout.num_rows).cumsum())
+    return Entries(starts, places[firsts].astype(np.int32), np.add.reduceat(values, firsts))

@@ -12,7 +12,7 @@ from tfctr import metrics
 from tfctr.chunks import Chunk
 from tfctr.errors import InputError
 from tfctr.lazy import keras
-from tfctr.names import listed
+from tfctr.names import listed, match_names
 from tfctr.registry import TASKS
 from tfctr.tasks.label import Label
 from tfctr.values.labels import FiniteLabels
@@ -74,6 +74,8 @@ class Task:
 
     def output_named(self, name: str | None) -> int:
         """The index of a label's or a class's output, by default the first."""
+        if name is not None:
+            name = match_names([name], self.columns).get(name, name)
         if name is not None and name not in self.columns:
             known = (
                 f"the model's are {listed(self.columns)}" if self.columns else "the model has only one output"

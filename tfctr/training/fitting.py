@@ -17,7 +17,7 @@ import numpy as np
 
 from tfctr.chunks import Chunk
 from tfctr.data.ahead import run_ahead
-from tfctr.errors import InputError
+from tfctr.errors import TrainingError
 from tfctr.machine import free_memory
 from tfctr.models.kind import kind_of
 from tfctr.preprocessing.encoded_rows import EncodedRows
@@ -91,13 +91,18 @@ class Fitter:
         fewest = _FEWEST_TO_SEARCH_AGAIN if self.warm_start else 1
         return self.is_small and len(self.data.validation) >= fewest
 
-    def can_sample(self, settings: Settings) -> bool:
-        return memory_needed(self.builder.layout, self.rows, settings.embedding_dim or 0) < free_memory()
-
     def fit(
         self, settings: Settings, on_check: Callable[[History], Any] = lambda _: None, watched: bool = False
     ) -> Fit:
         """Train to the best point on the validation rows. If `watched`, with the user's callbacks."""
+        if (
+            settings.solver == "gibbs"
+            and memory_needed(self.builder.layout, self.rows, settings.embedding_dim or 0) > free_memory()
+        ):
+            raise TrainingError(
+                "Gibbs sampling holds all rows and many samples in memory, and too little is free. "
+                "Use --solver fused, or lower --embedding-dim."
+            )
         engine = self._start(settings)
         title = f"Training {settings.model}" + ", with the callbacks" * watched
         loop = self._loop(engine, settings, self.data.train, self._schedule(settings), title)
@@ -159,11 +164,6 @@ class Fitter:
         with strategy.scope() if strategy else contextlib.nullcontext():
             model = self.builder.build(settings)
             if settings.solver == "gibbs":
-                if not self.can_sample(settings):
-                    raise InputError(
-                        "--solver gibbs holds all rows and many samples in memory, and too little is free. "
-                        "Use --solver fused, or lower --embedding-dim."
-                    )
                 engine = GibbsSampler(model, task.fused_loss == "logistic", settings.seed)
             elif settings.solver == "fused":
                 # Racing threads gain little on few rows, and without them a run repeats exactly.

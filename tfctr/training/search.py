@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tfctr.errors import TrainingError
 from tfctr.machine import free_memory
 from tfctr.model_names import options_of_model
 from tfctr.models.kind import kind_of
@@ -142,14 +143,22 @@ def search(fitter: Fitter, given: Settings) -> Fit:
         given = dataclasses.replace(given, linear_l2=fitter.cluster.share(found))
     best = None
     starts = [fitter.resolve(dataclasses.replace(given, model=model)) for model in models]
-    if sampled and _is_worth_sampling(fitter, sampled := fitter.resolve(sampled)):
-        starts.append(sampled)
+    if sampled and _is_worth_sampling(fitter):
+        starts.append(fitter.resolve(sampled))
     for start in starts:
         model = start.model
         if model != given.possible_models[-1] and builder.memory_needed(start, small=True) > free_memory():
             continue
         builder.check_memory(start, small=True)
-        fit = _best_fit(fitter, given, start, moves_for(start), best.history.best_loss if best else math.inf)
+        try:
+            fit = _best_fit(
+                fitter, given, start, moves_for(start), best.history.best_loss if best else math.inf
+            )
+        except TrainingError as error:
+            if best is None:
+                raise
+            logger.info(f"Gave up {describe(fitter, start)}. {error}")
+            continue
         margin = max(kind_of(model).margin - kind_of(best.settings.model).margin, _REAL_GAIN) if best else 0
         if best is None or fit.history.best_loss < best.history.best_loss - margin * abs(
             best.history.best_loss
@@ -159,10 +168,10 @@ def search(fitter: Fitter, given: Settings) -> Fit:
     return best
 
 
-def _is_worth_sampling(fitter: Fitter, settings: Settings) -> bool:
+def _is_worth_sampling(fitter: Fitter) -> bool:
     slots = fitter.rows * fitter.builder.layout.num_slots
     is_measurable = len(fitter.data.validation) >= _FEWEST_TO_JUDGE_SAMPLING
-    return is_measurable and slots <= _MOST_SLOTS_TO_SAMPLE and fitter.can_sample(settings)
+    return is_measurable and slots <= _MOST_SLOTS_TO_SAMPLE
 
 
 def _best_fit(

@@ -81,6 +81,10 @@ class WarmStart:
             logger.info(
                 f"The optimizer state of {start.version} is not in the work folder, so it starts anew."
             )
+        if start.training and start.metadata["settings"].get("solver") == "gibbs":
+            logger.info(
+                "A warm start takes steps from the sampled model. Sampling would forget the earlier rows."
+            )
         # A quantized export has rounded weights, and the work folder the true ones.
         exact = (
             trained
@@ -95,6 +99,9 @@ class WarmStart:
     ) -> Settings:
         """Keep what the previous run's search found, as multiples of the defaults, which follow the rows."""
         chosen = self._start.metadata["settings"] if self._start.training else {}
+        if chosen.get("solver") == "gibbs" and resolved.solver == "fused" and not given.learning_rate:
+            # Sampling leaves AdaGrad no sums, so the usual first steps would undo what it found.
+            return dataclasses.replace(resolved, learning_rate=(resolved.learning_rate or 0) / 8)
         if (chosen.get("solver"), chosen.get("l2_scaling")) != (resolved.solver, resolved.l2_scaling):
             return resolved
         fixed = {*given.given, *options_of(self._start.metadata)}
