@@ -1,5 +1,6 @@
 """What can only be checked in a fresh process."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -49,7 +50,9 @@ print(*numpy.ravel(model(numpy.array({ids.tolist()}))))"""
 
 def test_every_registered_class_has_a_stand_in():
     listed = {
-        f"tfctr>{n}": getattr(getattr(tfctr, m), n) for m, names in SAVED_CLASSES.items() for n in names
+        f"tfctr>{n}": getattr(importlib.import_module(f"tfctr.{m}"), n)
+        for m, names in SAVED_CLASSES.items()
+        for n in names
     }
     modules = tuple(f"tfctr.{module}" for module in SAVED_CLASSES)
     registered = keras.saving.get_custom_objects()

@@ -29,6 +29,12 @@ def test_a_sample_trains_and_predicts(tfctr_command, real_data, tmp_path, name):
 def test_criteo_reaches_the_auc_of_the_peers(real_data, tmp_path):
     folder = real_data / "criteo"
     result = tfctr.train(
-        folder / "train.tsv", test=folder / "test.tsv", schema="criteo", model="fm", output=tmp_path / "m"
+        folder / "train.tsv",
+        test=folder / "test.tsv",
+        schema="criteo",
+        model="fm",
+        solver="fused",
+        embedding_dim=16,
+        output=tmp_path / "m",
     )
     assert result.metrics["auc"] >= 0.745

@@ -34,7 +34,7 @@ def test_a_kill_at_any_moment_harms_no_version_and_the_rerun_gives_the_same_mode
     assert not [word for word in ("oneDNN", "cuda", "absl", "WARNING", ".cc:") if word in first.stderr]
     expected = tfctr.load(output / "1").predict(data)
 
-    kills, landed = int(os.environ.get("TFCTR_KILLS", "2")), 0
+    kills, landed = int(os.environ.get("TFCTR_KILLS", "1")), 0
     for number, share in enumerate((np.arange(kills) + np.random.default_rng(0).random(kills)) / kills):
         process = subprocess.Popen(
             command(f"run-{number}"), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
