@@ -89,7 +89,9 @@ def test_xla_compiles_a_step_and_gives_the_same_weights(kind, optimizer):
         ("deepfm", SparseAdam, "mixed_bfloat16"),
     ],
 )
-def test_a_step_makes_no_tensor_of_a_tables_size(kind, optimizer, dtype):
+@pytest.mark.parametrize("kernels", [True, False])
+def test_a_step_makes_no_tensor_of_a_tables_size(kind, optimizer, dtype, kernels, monkeypatch):
+    monkeypatch.setattr("tfctr.backend.sparse.KERNEL_ROWS", 0 if kernels else 10**9)
     model = MODELS[kind]([50_000, 50_003], dtype=dtype)
     model.compile(optimizer(), "binary_crossentropy")
     data = tensors((np.array([[1, 2], [1, -1]]), labels(2)))
@@ -111,8 +113,10 @@ def test_a_step_makes_no_tensor_of_a_tables_size(kind, optimizer, dtype):
         del table
     assert len(addresses) == 1
     assert [x.name for x in outputs if x.shape.rank and 100_003 in x.shape.as_list()] == []
-    # The optimizer trusts the lookup's own search for repeats, which is a kernel.
-    assert not [op for op in graph.get_operations() if op.type.startswith("Unique")]
+    types = [op.type for op in graph.get_operations()]
+    assert types.count("Unique") == (0 if kernels else 2)  # The tables' own, which Grappler merges.
+    assert kernels or types.count("ResourceScatterUpdate") >= 6
+    assert not any(x.dtype == tf.string for x in outputs)
 
 
 @pytest.mark.parametrize("kind", MODELS)
