@@ -37,9 +37,9 @@ def score_rows(entries: Entries, theta: np.ndarray, sums: np.ndarray) -> None:
             for f in range(rank + 1):
                 sums[row, f] += x * theta[j, f]
             sums[row, rank] -= f32(0.5) * x * x * length
-    for row in range(len(sums)):
+    for i in range(len(sums)):
         for f in range(rank):
-            sums[row, rank] += f32(0.5) * sums[row, f] * sums[row, f]
+            sums[i, rank] += f32(0.5) * sums[i, f] * sums[i, f]
 
 
 @functools.cache
