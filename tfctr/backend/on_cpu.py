@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from tfctr.machine import available_cpus
 from tfctr.native import interactions, rows
-from tfctr.native.memory import aligned, view_of
+from tfctr.native.memory import aligned, buffer_of, view_of
 
 Tensor = Any
 
@@ -70,7 +70,7 @@ def gather(variable: tf.Variable, wanted: Tensor, scale: Tensor) -> Tensor:
         shape = (*wanted.shape, width)
         return fill(rows.gather(width), shape, math.prod(shape), table, wanted, scale)
 
-    found = _op(gathered, [_buffer_of(variable), wanted, scale], tf.float32)
+    found = _op(gathered, [buffer_of(variable), wanted, scale], tf.float32)
     _before_next_use([variable], found)
     return tf.ensure_shape(found, [*wanted.shape, width])
 
@@ -106,7 +106,7 @@ def adam(variables: Sequence[tf.Variable], touched: Tensor, gradient: Tensor, nu
         _in_parallel(kernel, len(touched), 4 * gradient.size, *map(_writable, arrays))
 
     given = [touched, gradient, tf.stack([tf.cast(number, tf.float32) for number in numbers])]
-    done = tf.numpy_function(step, [*map(_buffer_of, variables), *given], [])
+    done = tf.numpy_function(step, [*map(buffer_of, variables), *given], [])
     _before_next_use(variables, done)
 
 
@@ -117,18 +117,10 @@ def shares_buffers() -> bool:
         variable = tf.Variable([0.0])
 
         def write() -> None:
-            tf.numpy_function(lambda x: _writable(x).fill(1), [_buffer_of(variable)], [])
+            tf.numpy_function(lambda x: _writable(x).fill(1), [buffer_of(variable)], [])
 
         tf.function(write, autograph=False)()
         return bool(variable.numpy()[0])
-
-
-def _buffer_of(variable: tf.Variable) -> Tensor:
-    # A sparse read makes the variable its buffer's sole owner, so no earlier tensor sees our writes.
-    owned = tf.raw_ops.ResourceGather(resource=variable.handle, indices=[0], dtype=tf.float32)
-    with tf.control_dependencies([owned]):
-        tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
-    return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=tf.float32)
 
 
 def _before_next_use(variables: Sequence[tf.Variable], op: Any) -> None:

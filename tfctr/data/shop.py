@@ -3,6 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
+from tfctr.data.synthetic import sigmoid
+
 
 def histories(
     rows: int, seed: int = 0, items: int = 600, categories: int = 20
@@ -20,7 +22,7 @@ def histories(
     seen = [random.integers(0, items, length) for length in lengths]
     holds = np.array([category[own] in category[others] for own, others in zip(item, seen, strict=True)])
     last = category[[others[-1] for others in seen]]
-    chances = _sigmoid(-2 + 1.5 * holds + appeal[item] + mood[last] + (last == category[item]))
+    chances = sigmoid(-2 + 1.5 * holds + appeal[item] + mood[last] + (last == category[item]))
     columns = {
         "click": (random.random(rows) < chances).astype(int),
         "item": [f"i{i}" for i in item],
@@ -37,12 +39,8 @@ def funnel(rows: int, seed: int = 0, base: float = -3.1) -> pa.Table:
     users, ads = world.normal(0, 0.6, (300, 4)), world.normal(0, 0.6, (200, 4))
     user, ad = random.integers(0, 300, rows), random.integers(0, 200, rows)
     taste = (users[user] * ads[ad]).sum(axis=1) + ads[ad, 0] + users[user, 1]
-    click = random.random(rows) < _sigmoid(taste - 2.6)
-    purchase = click & (random.random(rows) < _sigmoid(base - 0.3 + 0.6 * taste + ads[ad, 2]))
+    click = random.random(rows) < sigmoid(taste - 2.6)
+    purchase = click & (random.random(rows) < sigmoid(base - 0.3 + 0.6 * taste + ads[ad, 2]))
     spent = np.where(purchase, 50 + 10 * ads[ad, 3] + random.normal(0, 2, rows), 0).round(2)
     columns = {"user": [f"u{i}" for i in user], "ad": [f"a{i}" for i in ad]}
     return pa.table({"click": click.astype(int), "purchase": purchase.astype(int), "spent": spent, **columns})
-
-
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-logits))

@@ -50,7 +50,7 @@ class _World:
             factors -= factors[ids[field] % _HEAD].mean(axis=0)  # Or a linear model could learn the pairs.
         self._bias, logits = 0.0, self._logits(ids)
         for _ in range(30):
-            self._bias += np.log(click_rate / _sigmoid(logits + self._bias).mean())
+            self._bias += np.log(click_rate / sigmoid(logits + self._bias).mean())
 
     def draw_ids(self, rng: np.random.Generator, rows: int) -> list[np.ndarray]:
         """One array a field, in which id i has a chance of about 1 / (i + 1)."""
@@ -62,7 +62,7 @@ class _World:
     def draw_clicks(
         self, rng: np.random.Generator, ids: list[np.ndarray], extra: np.ndarray | float = 0
     ) -> np.ndarray:
-        return rng.random(len(ids[0])) < _sigmoid(self._logits(ids) + self._bias + extra)
+        return rng.random(len(ids[0])) < sigmoid(self._logits(ids) + self._bias + extra)
 
     def _logits(self, ids: list[np.ndarray]) -> np.ndarray:
         logits = np.zeros(len(ids[0]), np.float32)
@@ -182,5 +182,5 @@ def _hashed(ids: np.ndarray, field: int, absent: np.ndarray | None = None) -> pa
     return pa.StringArray.from_buffers(len(ids), pa.py_buffer(offsets), pa.py_buffer(digits))
 
 
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
+def sigmoid(logits: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-logits))

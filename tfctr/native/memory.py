@@ -14,14 +14,20 @@ _MADV_COLLAPSE, _HUGE_PAGE = 25, 2**21
 _WORTH_COLLAPSING = 2**26  # bytes. For a smaller table, the copy costs more than a few epochs gain.
 
 
+def buffer_of(variable: tf.Variable) -> tf.Tensor:
+    """The variable's own memory and no copy of it, eagerly or in a graph."""
+    # A sparse read makes the variable its buffer's sole owner, so no earlier tensor sees our writes.
+    owned = tf.raw_ops.ResourceGather(resource=variable.handle, indices=[0], dtype=tf.float32)
+    with tf.control_dependencies([owned]):
+        tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
+    return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=tf.float32)
+
+
 @contextlib.contextmanager
 def writable(variable: Any) -> Iterator[np.ndarray]:
     """The variable's numbers, flat. What is written to them is the variable's value afterwards."""
     handle = variable.value.handle
-    # A sparse read makes the variable its buffer's sole owner, so no earlier tensor sees our writes.
-    tf.raw_ops.ResourceGather(resource=handle, indices=[0], dtype=tf.float32)
-    tf.raw_ops.DisableCopyOnRead(resource=handle)
-    tensor = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+    tensor = buffer_of(variable.value)
     numbers = _view(tensor)
     try:
         yield numbers
