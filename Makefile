@@ -11,7 +11,7 @@ train: $(VENV)/.installed
 	$(BIN)/python pipelines/criteo_train.py $(DATA)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -28,7 +28,7 @@ peers: $(PEERS)/.installed
 # xLearn is built from source, which needs cmake and a C++ compiler.
 $(PEERS)/.installed:
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install -q 'setuptools<80' wheel 'numpy<2.6' pandas pyarrow scikit-learn myfm tensorflow==2.22.1
+	$(PEERS)/bin/pip install -q 'setuptools<80' wheel 'numpy<2.6' pandas pyarrow scikit-learn myfm catboost lightgbm tensorflow==2.22.1
 	$(PEERS)/bin/pip install -q --no-deps deepctr==0.9.4 tf_keras
 	$(PEERS)/bin/pip install -q --no-build-isolation xlearn==0.40a1
 	touch $@

@@ -50,8 +50,8 @@ def ours(task: str, /, **arguments: Any) -> Measurement:
     return measure(sys.executable, HERE / "tasks.py", task, json.dumps(arguments, default=str))
 
 
-def peer(task: str, /, **arguments: Any) -> Measurement:
-    return measure(PEER_PYTHON, HERE / "peers" / "peer_tasks.py", task, json.dumps(arguments, default=str))
+def peer(task: str, script: str = "peer_tasks.py", /, **arguments: Any) -> Measurement:
+    return measure(PEER_PYTHON, HERE / "peers" / script, task, json.dumps(arguments, default=str))
 
 
 def cached(path: Path, write: Callable[[Path], object]) -> Path:

@@ -222,7 +222,7 @@ class Settings:
             "NAME|FILE.py:FUNCTION", f"one of {', '.join(MODELS)}, or a function as FILE.py:FUNCTION", _model
         ),
         f"{', '.join(MODELS)}, or your own function from a layout to a Keras model. "
-        "Default: deepfm, or on a small log the one that validates best among those that suit it.",
+        "Default: the one that validates best, or with --no-search deepfm.",
     )
     embedding_dim: int | None = _option("Model", COUNT, "Factors for each id (and field, in FFM).")
     order: int | None = _option("Model", _whole(2), "FM's highest order of interaction. Default: 2.")
@@ -240,6 +240,11 @@ class Settings:
     cross_rank: int | None = _option("Model", COUNT, "Their rank. Default: full.")
     stacked: bool | None = _option("Model", FLAG, "Put DCN's network on its cross layers, not beside them.")
     experts: int | None = _option("Model", COUNT, "MMoE's shared networks. Default: 4.")
+    trees: bool | None = _option(
+        "Model",
+        FLAG,
+        "Blend in boosted trees if they validate better. Default: where the search chooses the model.",
+    )
     numeric_encoding: str | None = _option("Model", _choice(NUMERIC_ENCODINGS), "How numbers are encoded.")
     min_count: int | None = _option("Model", COUNT, "Rarer values share one row.")
     max_vocabulary: int | None = _option("Model", COUNT, "The most values that a column keeps.")
@@ -258,9 +263,7 @@ class Settings:
         "Whether --l2 grows with the root of an id's frequency.",
     )
     early_stopping: bool = _option("Training", FLAG, "Stop once validation no longer improves.", True)
-    search: bool = _option(
-        "Training", FLAG, "On a small log, search briefly for the model, penalties and rate.", True
-    )
+    search: bool = _option("Training", FLAG, "Search briefly for the model, penalties and rate.", True)
     refit: bool = _option("Training", FLAG, "Learn from the validation share too, at the end.", True)
     solver: str | None = _option(
         "Training",

@@ -148,7 +148,7 @@ def _compiled_deepfm(sizes: list[int], dim: int) -> Any:
     return network
 
 
-def _xlearn(model: str) -> Any:
+def new_xlearn(model: str) -> Any:
     import xlearn
 
     learner = getattr(xlearn, f"create_{model}")()
@@ -161,7 +161,7 @@ def _xlearn(model: str) -> Any:
 def _train_xlearn(
     model: str, rows: str, path: str, dim: int, epochs: int, settings: Figures, quiet: bool
 ) -> None:
-    learner, parameters = _xlearn(model), {"task": "binary", "k": dim, "epoch": epochs, **settings}
+    learner, parameters = new_xlearn(model), {"task": "binary", "k": dim, "epoch": epochs, **settings}
     learner.setTrain(rows)
     if not parameters.pop("norm"):
         learner.disableNorm()
@@ -172,7 +172,7 @@ def _train_xlearn(
 
 
 def _predict_xlearn(model: str, rows: str, path: str, output: str) -> None:
-    learner = _xlearn(model)
+    learner = new_xlearn(model)
     learner.setTest(rows)
     learner.setSigmoid()
     if Path(f"{path}.unnormalized").exists():

@@ -7,6 +7,7 @@ import pytest
 
 from tests.logs import log
 from tfctr import FeatureLayout, Settings
+from tfctr.models.kind import ShallowKind
 from tfctr.training import defaults, search
 
 
@@ -45,10 +46,10 @@ def test_a_wide_walk_keeps_to_its_choices_and_leaps_out_of_a_dip():
 
 
 def test_the_search_stops_at_its_budget(train, monkeypatch, caplog):
-    monkeypatch.setattr(search, "_seconds", lambda *_: 8)
+    monkeypatch.setattr(ShallowKind, "search_rows", 1)
     with caplog.at_level("INFO", "tfctr"):
         train(log(2000), search=True)
-    assert caplog.text.count("Tried fm") == 2
+    assert caplog.text.count("Tried fm with") == 3
 
 
 @pytest.mark.parametrize(

@@ -123,8 +123,8 @@ def test_no_shape_of_request_brings_the_runtime_down(runtime, version):
     runtime.load(version)
     nothing = {name: np.array(values)[:0] for name, values in COLUMNS.items()}
     assert runtime.run("serving_default", nothing)["prediction"].shape == (0,)
+    assert runtime.run("examples", {"examples": np.array([], object)})["prediction"].shape == (0,)
     for signature, inputs in [
-        ("examples", {"examples": []}),
         ("rank", nothing),
         ("serving_default", COLUMNS | {"user": ["7"]}),
         ("serving_default", COLUMNS | {"self": [[1.0]] * 4}),

@@ -67,7 +67,8 @@ def _annotation(field: dataclasses.Field[Any]) -> Any:
     shown = {"help": field.metadata["help"], "rich_help_panel": field.metadata["section"]}
     if kind is FLAG:
         return Annotated[
-            bool | None, typer.Option(f"--{flag}/--no-{flag}" if default else f"--{flag}", **shown)
+            bool | None,
+            typer.Option(f"--{flag}/--no-{flag}" if default is not False else f"--{flag}", **shown),
         ]
     if default:
         shown["help"] += f" Default: {default}."

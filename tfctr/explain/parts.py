@@ -27,28 +27,31 @@ class Contributions:
     pairs: np.ndarray  # [rows, fields, fields]: each pair once, at f <= g; at f = g, the pairs within a field
     higher_order: np.ndarray  # [rows]: an FM's terms of order 3 and above
     deep: np.ndarray  # [rows]: a network's part
+    trees: np.ndarray  # [rows, fields]: each field's part of what boosted trees add
 
     @property
     def score(self) -> np.ndarray:
         """The sum of all the parts, `[rows]`."""
         terms = self.fields.sum(axis=1, dtype=np.float64) + self.pairs.sum(axis=(1, 2), dtype=np.float64)
-        return self.bias + terms + self.higher_order + self.deep
+        return self.bias + terms + self.higher_order + self.deep + self.trees.sum(axis=1, dtype=np.float64)
 
     def to_arrow(self, first_row: int = 0) -> pa.RecordBatch:
         """The parts that are not zero, one a line: `row`, `part`, `field`, `other_field`, `contribution`."""
         count = len(self.names)
         left, right = np.triu_indices(count)
-        kinds = np.repeat(np.arange(5), [1, count, len(left), 1, 1])
-        firsts = np.r_[count, np.arange(count), left, count, count]
-        seconds = np.r_[np.full(1 + count, count), right, count, count]
-        terms = [self.bias, self.fields, self.pairs[:, left, right], self.higher_order, self.deep]
+        kinds = np.repeat(np.arange(6), [1, count, len(left), 1, 1, count])
+        firsts = np.r_[count, np.arange(count), left, count, count, np.arange(count)]
+        seconds = np.r_[np.full(1 + count, count), right, np.full(2 + count, count)]
+        terms = [self.bias, self.fields, self.pairs[:, left, right], self.higher_order, self.deep, self.trees]
         numbers = np.column_stack(terms)
         rows, columns = np.nonzero((numbers != 0) | (kinds == 0))  # The bias stays, so no row is absent.
         names = pa.array([*self.names, None], pa.string())
         return pa.record_batch(
             {
                 "row": rows + first_row,
-                "part": pa.array(["bias", "field", "pair", "higher_order", "deep"]).take(kinds[columns]),
+                "part": pa.array(["bias", "field", "pair", "higher_order", "deep", "trees"]).take(
+                    kinds[columns]
+                ),
                 "field": names.take(firsts[columns]),
                 "other_field": names.take(seconds[columns]),
                 "contribution": numbers[rows, columns],
@@ -121,8 +124,19 @@ def split_slices(model: Any, batch: Encoded, output: int = 0) -> Iterator[Contri
 
 def _split(model: Any, slots: Slots, output: int) -> Contributions:
     rows, count = slots.rows.shape[0], model.layout.num_fields
-    shapes = {"bias": (), "fields": (count,), "pairs": (count, count), "higher_order": (), "deep": ()}
+    shapes = {
+        "bias": (),
+        "fields": (count,),
+        "pairs": (count, count),
+        "higher_order": (),
+        "deep": (),
+        "trees": (count,),
+    }
     found = model.terms(slots, *[output] * (model.num_outputs > 1)) if rows else {}
+    if rows and model.trees is not None:
+        (share, of_trees, added), (mean, by_field) = model.trees.mix.numpy(), model.trees.terms(slots)
+        found = {name: share * term for name, term in found.items()} | {"trees": of_trees * by_field}
+        found["bias"] = found.get("bias", 0) + of_trees * mean + added
     scale, shift = model.calibration.numpy().reshape(2, -1)[:, output]
     terms = {
         name: np.zeros((rows, *shape), np.float32) + scale * found.get(name, 0)

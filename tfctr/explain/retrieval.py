@@ -36,8 +36,8 @@ class Retriever:
     def __init__(self, model: FM, encoder: FeatureEncoder, item_columns: Sequence[str]) -> None:
         if not is_one_product(model, encoder):
             raise InputError(
-                "Query and item vectors need an FM of order 2, with one label, and no history with matches. "
-                "Train with --model fm --item COLUMN."
+                "Query and item vectors need an FM of order 2, with one label, no trees, and no history with "
+                "matches. Train with --model fm --item COLUMN."
             )
         self.model, self.encoder = model, encoder
         names = [item_columns] if isinstance(item_columns, str) else item_columns
@@ -76,7 +76,8 @@ class Retriever:
 
 
 def is_one_product(model: Any, encoder: FeatureEncoder) -> bool:
-    return shortcut(model, "fused_fields") == 1 and model.embedding is not None and not encoder.compares
+    is_fm = shortcut(model, "fused_fields") == 1 and model.embedding is not None
+    return is_fm and model.trees is None and not encoder.compares
 
 
 def side_of(model: FM, batch: Any) -> tuple[Any, Any]:

@@ -222,6 +222,13 @@ class Feature:
     def fields(self, fitted: Fitted, lookup: Lookup) -> list[Field]:
         raise NotImplementedError
 
+    def positions(self, fitted: Fitted, fields: Sequence[Field], values: pa.Array | None) -> list[np.ndarray]:
+        """For boosted trees, a number for each id of the first fields. `values` is the vocabulary.
+
+        Summed over a field's slots, times their values, they must put the rows in the column's order.
+        """
+        return []
+
     def encode(self, column: tf.Tensor, fitted: Fitted, lookup: Lookup) -> Encoded:
         """In TensorFlow ops, which run in training and in the server alike."""
         raise NotImplementedError

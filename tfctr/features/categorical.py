@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from tfctr.features import column_names as names
 from tfctr.features.base import (
+    FIRST_VALUE,
     Convert,
     Encoded,
     Encoding,
@@ -26,6 +27,7 @@ from tfctr.features.profile import (
 )
 from tfctr.features.strings import pack
 from tfctr.features.tokens import Tokens
+from tfctr.layout import Field
 from tfctr.lazy import tf
 from tfctr.values.columns import CATEGORY
 from tfctr.values.ids import to_categories
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from tfctr.data.table import Table
     from tfctr.preprocessing.lookup import Lookup
 
+_NUMBER, _BELOW_ALL = r"^-?\d{1,18}(\.\d+)?$", -1e19
 _UUID = r"(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"
 
 
@@ -60,6 +63,12 @@ class Categorical(Tokens):
 
     def converter(self, table: Table) -> Convert:
         return to_categories
+
+    def positions(self, fitted: Fitted, fields: Sequence[Field], values: pa.Array | None) -> list[np.ndarray]:
+        """Ids that are all numbers may well have an order, as ages and codes do."""
+        if values is None or not len(values) or self.hash_buckets or not matches(values, _NUMBER).all():
+            return []
+        return [np.append([_BELOW_ALL] * FIRST_VALUE, values.cast(pa.float64()))]
 
     def encoded_by(self, fitted: Fitted, lookup: Lookup) -> tuple[type[Encoding], Hashable]:
         return _Categories, lookup.treatment(self)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
 from tfctr.errors import InputError
 from tfctr.features import column_names as names
@@ -109,6 +110,12 @@ class Numeric(Feature):
         if "knots" in fitted:
             return [Field(self.name, len(fitted["knots"]) + 1, 1 + len(fitted["knots"]) // 2, reserved=1)]
         return [Field(self.name, len(fitted.get("edges", ())) + 2, reserved=1)]
+
+    def positions(self, fitted: Fitted, fields: Sequence[Field], values: pa.Array | None) -> list[np.ndarray]:
+        ids = np.arange(fields[0].size)
+        if "knots" in fitted:  # Each piece leads up or down from the middle knot.
+            ids = np.where(ids > PRESENT + (len(fitted["knots"]) - 1) // 2, 1, -1) * (ids > PRESENT)
+        return [np.append(-2 * (len(ids) + BOUND), ids[PRESENT:])]
 
     def encoded_by(self, fitted: Fitted, lookup: Lookup) -> tuple[type[Encoding], Hashable]:
         return {"bins": _Bins, "piecewise": _Pieces, "value": _Values}[fitted["encoding"]], None

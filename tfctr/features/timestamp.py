@@ -104,6 +104,9 @@ class Timestamp(Feature):
             for part in self.parts
         ]
 
+    def positions(self, fitted: Fitted, fields: Sequence[Field], values: pa.Array | None) -> list[np.ndarray]:
+        return [np.arange(field.size) for field in fields]
+
     def encode(self, column: tf.Tensor, fitted: Fitted, lookup: Lookup) -> Encoded:
         hours = tf.cast(
             tf.where(tf.math.is_finite(column), column // 3600 % len(_WEEK), len(_WEEK)), tf.int32

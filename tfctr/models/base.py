@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -10,6 +10,7 @@ from keras import ops
 
 from tfctr.layers import FeatureEmbedding, Slots
 from tfctr.layers.slots import Batch, Tensor, unpack
+from tfctr.layers.trees import BoostedTrees
 from tfctr.layout import FeatureLayout
 
 
@@ -66,6 +67,7 @@ class CTRModel(keras.Model):
         self.bias: Any = None
         self.linear_embedding: Any = None
         self.embedding: Any = None
+        self.trees: BoostedTrees | None = None  # `tfctr.train` may add them
         if self.has_linear:
             self.bias = self._add_numbers("bias", np.zeros(num_outputs))
             self.linear_embedding = self._table("linear_embedding", self.layout, num_outputs, self.linear_l2)
@@ -153,15 +155,20 @@ class CTRModel(keras.Model):
         """The raw score, float32 `[batch, 1]`."""
         raise NotImplementedError
 
-    def activate(self, score: Tensor) -> Tensor:
-        """A score as a prediction. The activation is the last op, so that losses find the logit."""
+    def activate(self, score: Tensor, batch: Batch | Slots | None = None) -> Tensor:
+        """A score as a prediction. The activation is the last op, so that losses find the logit.
+
+        A model with `trees` needs the batch too.
+        """
+        if self.trees is not None:
+            score = self.trees.blend(score, self.slots(batch))
         scale, shift = ops.unstack(self.calibration.value)
         prediction = self.activation(score * scale + shift)
         return ops.clip(prediction, *self.bounds) if self.bounds else prediction
 
     def call(self, batch: Batch, training: bool | None = None, mask: Any = None) -> Tensor:
         mode = {"training": training} if "training" in inspect.signature(self.score).parameters else {}
-        return self.activate(self.score(Slots.of(self.layout, batch, mask), **mode))
+        return self.activate(self.score(slots := Slots.of(self.layout, batch, mask), **mode), slots)
 
     def old_rows(self, weight: Any, rows: int, old_layout: FeatureLayout) -> np.ndarray:
         """Where a weight's first `rows` rows go in a warm start that adds fields."""
@@ -190,7 +197,18 @@ class CTRModel(keras.Model):
             "seed": self.seed,
             **({"num_outputs": self.num_outputs} if self.num_outputs > 1 else {}),
             **{name: getattr(self, name) for name in self.options},
+            **({} if self.trees is None else {"trees": self.trees.get_config()}),
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        """The trees are added last, as after training, so that the weights have the same order."""
+        model = super().from_config(
+            {name: value for name, value in config.items() if name != "trees"}, custom_objects
+        )
+        if "trees" in config:
+            model.trees = BoostedTrees(**config["trees"])
+        return model
 
 
 def shortcut(model: Any, name: str) -> Any:
@@ -200,5 +218,5 @@ def shortcut(model: Any, name: str) -> Any:
 
 
 def reads_slots(model: Any) -> bool:
-    """Whether `activate(score(slots))` is the model's prediction."""
+    """Whether `activate(score(slots), slots)` is the model's prediction."""
     return type(model).call is CTRModel.call

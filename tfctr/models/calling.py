@@ -60,7 +60,8 @@ def by_row(outputs: Tensor, count: int) -> Tensor:
 
 def plain_predictions(model: Any, ids: Tensor) -> Tensor:
     """The same in fewer ops, for a model that `reads_slots` and ids that are as `Slots.plain` takes them."""
-    return by_row(model.activate(model.score(Slots.plain(model.layout, ids))), model.num_outputs)
+    slots = Slots.plain(model.layout, ids)
+    return by_row(model.activate(model.score(slots), slots), model.num_outputs)
 
 
 def probe(model: keras.Model, encoder: Any) -> np.ndarray:

@@ -37,7 +37,7 @@ def rank_candidates(
     common = Side(rows[:, :1], weights if scale is None else weights * scale[:, :1], slots.fields)
     own = Side(*(x if x is None else tf.gather(x, columns) for x in (rows, scale, layout.slot_fields)))
     scores = scorer(slots, common, own)
-    return predict(batch) if scores is None else tf.reshape(model.activate(scores), [-1])
+    return predict(batch) if scores is None else tf.reshape(model.activate(scores, slots), [-1])
 
 
 def look_up(layer: FeatureEmbedding, *sides: Side) -> list[Tensor]:

@@ -57,7 +57,7 @@ class CustomModel(CTRModel):
         )
 
     def call(self, batch: Batch, training: bool | None = None, mask: Any = None) -> Tensor:
-        return self.activate(self.score(batch, training))
+        return self.activate(self.score(batch, training), batch)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "network": keras.saving.serialize_keras_object(self.network)}

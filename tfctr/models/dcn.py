@@ -64,7 +64,7 @@ class DCN(NetworkModel):
 
 
 class DCNKind(NetworkKind):
-    name, network = "dcn", DCN
+    name, network, refines_default = "dcn", DCN, True
 
     def is_worth_trying(self, given: Any, log: Log) -> bool:
         return log.is_dense

@@ -73,7 +73,7 @@ class FinalMLP(NetworkModel):
 
 
 class FinalMLPKind(NetworkKind):
-    name, network = "finalmlp", FinalMLP
+    name, network, refines_default = "finalmlp", FinalMLP, True
 
     def is_worth_trying(self, given: Any, log: Log) -> bool:
         return log.is_dense

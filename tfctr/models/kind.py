@@ -46,7 +46,8 @@ class ModelKind:
     name: ClassVar[str]
     network: ClassVar[Any] = None  # a CTRModel class
     penalty_strength = 32.0  # The first `l2` is this over the rows: a Gaussian prior, which rows outweigh.
-    search_seconds = 30.0  # of estimated work, after which a search starts no further trial
+    search_rows = 2_000_000  # Once its trials have trained on so many, a search ends at the first small gain.
+    refines_default = False  # A search tries it once, and only where the default network leads.
     patience = 5  # On a small log, times the usual. A plain network can sit on a plateau for several epochs.
     margin = 0.0  # the share of the loss by which it must beat a model without one
     # What `tune` tries, in order of size, for those of these options that the model takes.
@@ -93,7 +94,7 @@ class ModelKind:
 class ShallowKind(ModelKind):
     """A model that is a sum of terms over the slots, with no network."""
 
-    search_seconds, patience = 15.0, 1
+    search_rows, patience = 4_000_000, 1
 
     def learning_rate(self, log: Log, largest_fused: float) -> float:
         """Each term adds the noise of its steps to the score, so more of them need a lower rate."""

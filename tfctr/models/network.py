@@ -15,6 +15,9 @@ from tfctr.models.base import CTRModel
 from tfctr.models.kind import FEW_ROWS, Log, ModelKind
 from tfctr.models.terms import Terms, first_order
 
+_MANY_ROWS = 2_000_000
+SMALL_UNITS = (128, 64)
+
 
 class NetworkModel(CTRModel):
     """Linear + `network_score`, which reads one k-vector a field, side by side.
@@ -136,9 +139,9 @@ class NetworkKind(ModelKind):
         )
 
     def defaults(self, log: Log) -> dict[str, Any]:
-        if not log.small:
+        if log.rows > _MANY_ROWS:
             return super().defaults(log)
-        units = (256,) * 3 if log.rows > FEW_ROWS else (128, 64)
+        units = (256,) * 3 if log.rows > FEW_ROWS else SMALL_UNITS
         return super().defaults(log) | {
             "embedding_dim": log.width_to_fill(256, 16, 64),
             "hidden_units": units,
@@ -146,4 +149,4 @@ class NetworkKind(ModelKind):
 
     def penalty(self, log: Log, usual: float) -> float:
         """With few fields, a network soon knows each combination by heart. Above 3e-3, its factors stay 0."""
-        return max(usual, min(usual * min(24 / log.layout.num_fields, 4) ** 2, 3e-3))
+        return max(usual, min(4 * usual, 1e-3), min(usual * min(24 / log.layout.num_fields, 4) ** 2, 3e-3))

@@ -45,25 +45,28 @@ class Scorer:
 
     @functools.cached_property
     def _plain(self) -> Callable[..., tf.Tensor]:
-        return _traced(lambda ids: plain_predictions(self.model, ids), self._encoder.batch_spec["ids"])
+        return traced(lambda ids: plain_predictions(self.model, ids), self._encoder.batch_spec["ids"])
 
     @functools.cached_property
     def general(self) -> Callable[..., tf.Tensor]:
         if not isinstance(self.model, keras.Model):
             return self.model
-        return _traced(lambda batch: predictions(self.model, batch, self._columns), self._encoder.batch_spec)
+        return traced(lambda batch: predictions(self.model, batch, self._columns), self._encoder.batch_spec)
 
     def __call__(self, batch: Mapping[str, Any]) -> np.ndarray:
         dtypes = {"ids": np.int32, "values": np.float32, "fields": np.int32}
         arrays = {key: np.asarray(batch[key], dtype) for key, dtype in dtypes.items() if key in batch}
         if not len(arrays["ids"]):
             return np.empty((0, len(self._columns)) if self._columns else 0, np.float32)
+        return self._in_slices(self._score_slice, arrays)
+
+    def _in_slices(self, score: Callable[[Encoded], np.ndarray], arrays: Encoded) -> np.ndarray:
         first, *others = slices(self.model, arrays)
-        scores = [self._score_slice(first)]  # Alone, since it may have to be traced.
+        scores = [score(first)]  # Alone, since it may have to be traced.
         # A graph's many small ops leave cores idle, which a second slice can use.
         threads = tf.config.threading.get_inter_op_parallelism_threads() or available_cpus()
         with ThreadPoolExecutor(min(threads, _MAX_THREADS)) as pool:
-            return np.concatenate([*scores, *pool.map(self._score_slice, others)])
+            return np.concatenate([*scores, *pool.map(score, others)])
 
     def _score_slice(self, batch: Mapping[str, np.ndarray]) -> np.ndarray:
         ids = batch["ids"]
@@ -72,5 +75,5 @@ class Scorer:
         return self.general(self._encoder.completed(batch)).numpy()
 
 
-def _traced(function: Callable[..., tf.Tensor], spec: Any) -> Callable[..., tf.Tensor]:
+def traced(function: Callable[..., tf.Tensor], spec: Any) -> Callable[..., tf.Tensor]:
     return tf.function(function, autograph=False).get_concrete_function(spec)

@@ -73,6 +73,18 @@ class EncodedRows:
         random = np.random.default_rng(0)
         return self.shuffled(self.segments(random)[0], random)
 
+    def thinned(self, rows: int, folder: Path) -> EncodedRows:
+        """About this many random rows, the same each time. A group stays whole."""
+        if self._rows <= rows:
+            return self
+        segments = self.segments(np.random.default_rng(0), -(-8 * self._rows // rows))
+        thinned = self.write(
+            map(self.read, segments[: max(round(len(segments) * rows / self._rows), 1)]), folder
+        )
+        if self.is_grouped:
+            thinned.sort_by_group()
+        return thinned
+
     def column(self, key: str) -> np.ndarray:
         """One array, whole. Meant for those with one number a row."""
         return np.fromfile(self.folder / key, self.types[key])

@@ -1,7 +1,7 @@
 """Serialized tf.Example to the raw columns of a request.
 
 TensorFlow's own parser wants one list type a feature, but senders mix them: the REST API alone turns
-`3` into an int64 list and `3.5` into a float list. So the message is taken apart a level at a time.
+`3` into an int64 list and `3.5` into a float list. Such messages are taken apart a level at a time.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,9 +12,9 @@ import tensorflow as tf
 from google.protobuf import descriptor_pb2, text_format
 
 from tfctr.features.base import UNSEEN, Feature
-from tfctr.features.graph_checks import require
 from tfctr.features.strings import fingerprint
 from tfctr.preprocessing.encoder import FeatureEncoder
+from tfctr.saved_model.example_fast_path import have_usual_types, parse_usual_examples, require_rules
 
 _DESCRIPTORS = text_format.Parse(
     """file { name: "tfctr_example.proto"
@@ -56,10 +56,19 @@ def parse_examples(
     serialized: tf.Tensor, features: Sequence[Feature], spellings: Spellings | None = None
 ) -> dict[str, tf.Tensor]:
     """An absent feature is missing. A feature of the wrong type or length is an error that names it."""
+    return tf.cond(
+        have_usual_types(serialized, features),
+        lambda: parse_usual_examples(serialized, features),
+        lambda: _parse_any_types(serialized, features, spellings or {}),
+    )
+
+
+def _parse_any_types(
+    serialized: tf.Tensor, features: Sequence[Feature], spellings: Spellings
+) -> dict[str, tf.Tensor]:
     scalars = [f for f in features if not (f.shape or f.joined_by)]
     others = [f for f in features if f not in scalars]
     found = _find(serialized, [feature.name for feature in scalars + others])  # [features, batch]
-    spellings = spellings or {}
     columns = _scalars(_read_lists(found[: len(scalars)], scalars), scalars, spellings) if scalars else {}
     for index, feature in enumerate(others, len(scalars)):
         lists = _read_lists(found[index : index + 1], [feature])
@@ -104,12 +113,7 @@ def _read_lists(found: tf.Tensor, features: Sequence[Feature]) -> _Lists:
     wrong = lists.counts > most
     if features[0].shape:
         wrong |= (lists.counts > 0) & (lists.counts < most)
-    wrong = tf.reduce_any(wrong, axis=[1, 2])
-    messages = [
-        f"In a tf.Example, the feature {feature.name} takes {feature.example_rule.wording}."
-        for feature in features
-    ]
-    require(~tf.reduce_any(wrong), tf.gather(messages, tf.argmax(wrong)))
+    require_rules(tf.reduce_any(wrong, axis=[1, 2]), features)
     return lists
 
 

@@ -54,6 +54,10 @@ class Published:
         return self.training.get("bounds") or (self.metadata["model"] or {}).get("config", {}).get("bounds")
 
     @property
+    def has_trees(self) -> bool:
+        return "trees" in (self.metadata["model"] or {}).get("config", {})
+
+    @property
     def has_items(self) -> bool:
         return has_items(self.assets)
 

@@ -63,8 +63,10 @@ class FusedSolver:
         learning_rate: float = 0.05,
         threads: int | None = None,
         l2_by_frequency: bool = False,
+        trains: bool = True,
     ) -> None:
-        check_applies(model)
+        if trains:
+            check_applies(model)
         if not learning_rate > 0 or (threads is not None and threads < 1):
             raise InputError(f"learning_rate and threads must be above 0, not {learning_rate} and {threads}.")
         self.model, self.logistic, self.learning_rate = model, logistic, learning_rate

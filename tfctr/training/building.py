@@ -73,11 +73,13 @@ class Builder:
     def memory_needed(self, settings: Settings, small: bool = False) -> int:
         """Bytes at the peak: the tables, Adam's two moments or the solver's state, and one copy to save.
 
-        A `small` log's search also holds two earlier trials and an average of the weights.
+        The graph's steps are averaged, which takes two more. So are all on a `small` log, whose search also
+        holds two earlier trials.
         """
         width = self.outline(settings).row_width
         trial = 3 * width + 2 if settings.solver == "graph" else width + 4
-        return 4 * self.layout.num_rows * (3 * trial + 3 * width if small else trial + width)
+        copies = 3 if small or settings.solver == "graph" else 1
+        return 4 * self.layout.num_rows * ((3 if small else 1) * trial + copies * width)
 
     def check_memory(self, settings: Settings, small: bool = False, announce: bool = True) -> None:
         needed, free, layout = self.memory_needed(settings, small), free_memory(), self.layout

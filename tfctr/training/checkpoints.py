@@ -51,7 +51,7 @@ class Checkpoints(BestInMemory):
 def discard_if_damaged(scratch: Path) -> None:
     """An interrupted run's checkpoints."""
     try:
-        for file in (*scratch.glob("*/checkpoint"), *scratch.glob("*/best-*[0-9]")):
+        for file in (*scratch.glob("**/checkpoint"), *scratch.glob("**/best-*[0-9]")):
             for _ in read_arrays(file):
                 pass
     except (ValueError, EOFError):

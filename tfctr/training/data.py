@@ -11,7 +11,7 @@ from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.preprocessing.encoder import FeatureEncoder
 
 SETS = "train", "validation", "recent", "held-out"
-PLACES_FILE, OLD_ROWS_FILE = "validation-places.npy", "old-rows.npy"
+PLACES_FILE, OLD_ROWS_FILE, TIMES_FILE = "validation-places.npy", "old-rows.npy", "times"
 
 
 class Transformed:
@@ -33,6 +33,11 @@ class Transformed:
     def validation_places(self) -> np.ndarray | None:
         """Which rows of the log the validation rows are. None if they are a file's, or are put in groups."""
         return np.load(path) if (path := self.folder / PLACES_FILE).exists() else None
+
+    def times(self, name: str) -> np.ndarray | None:
+        """Those of the "train" or "validation" rows, if the log has any."""
+        path = self.folder / name / TIMES_FILE
+        return np.memmap(path, np.float64, "r") if path.exists() and path.stat().st_size else None
 
     @cached_property
     def old_rows(self) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import itertools
@@ -20,6 +21,7 @@ from tfctr.data.ahead import run_ahead
 from tfctr.errors import TrainingError
 from tfctr.machine import free_memory
 from tfctr.models.kind import kind_of
+from tfctr.models.network import SMALL_UNITS
 from tfctr.preprocessing.encoded_rows import EncodedRows
 from tfctr.settings import Settings
 from tfctr.solvers import FusedSolver
@@ -27,6 +29,7 @@ from tfctr.solvers.gibbs import GibbsSampler, memory_needed
 from tfctr.strict_json import digest_of
 from tfctr.terminal import progress
 from tfctr.training import defaults
+from tfctr.training.arrays import weights_of
 from tfctr.training.building import Builder, new_optimizer
 from tfctr.training.callbacks import Callbacks
 from tfctr.training.checkpoints import Checkpoints
@@ -37,7 +40,8 @@ from tfctr.training.loop import Engine, History, Loop, Schedule
 from tfctr.training.warm_start import WarmStart
 
 _FEWEST_TO_SEARCH_AGAIN = 8000  # validation rows, in a warm start
-_MOST_ROWS_A_CHECK = 5_000_000
+_SHARE_TO_RETRAIN, _SHARE_OF_LAST_PASS = 0.05, 0.25
+_MOST_ROWS_A_CHECK, _SAMPLE_ROWS = 5_000_000, 200_000
 _EPOCHS_WITHOUT_VALIDATION, _WARM_EPOCHS = 5, 2  # for a log too short to spare any
 
 
@@ -58,6 +62,7 @@ class Fitter:
     scratch: Path
     cluster: Cluster = dataclasses.field(default_factory=Cluster)
     warm_start: WarmStart | None = None
+    is_sample: bool = False  # of a large log, for its search
 
     @property
     def is_small(self) -> bool:
@@ -81,6 +86,13 @@ class Fitter:
             return defaults.resolve(given, self.data.task, self.builder, rows, self.cluster.is_accelerated)
 
         resolved = for_rows(self.rows)
+        if (
+            self.is_sample
+            and resolved.hidden_units
+            and not given.hidden_units
+            and kind_of(resolved.model).network
+        ):
+            resolved = dataclasses.replace(resolved, hidden_units=SMALL_UNITS)  # It wants the same penalty.
         return (
             self.warm_start.with_earlier_choices(given, resolved, for_rows) if self.warm_start else resolved
         )
@@ -88,8 +100,16 @@ class Fitter:
     @property
     def can_search(self) -> bool:
         """A few validation rows would replace the previous run's choices by whichever suit their noise."""
-        fewest = _FEWEST_TO_SEARCH_AGAIN if self.warm_start else 1
-        return self.is_small and len(self.data.validation) >= fewest
+        if self.warm_start:
+            return self.is_small and len(self.data.validation) >= _FEWEST_TO_SEARCH_AGAIN
+        return len(self.data.validation) > 0
+
+    def on_sample(self) -> Fitter:
+        data = copy.copy(self.data)
+        data.train = self.data.train.thinned(_SAMPLE_ROWS, self.scratch / "sample")
+        data.validation = self.data.validation.thinned(_SAMPLE_ROWS // 8, self.scratch / "sample-validation")
+        (scratch := self.scratch / "search").mkdir(exist_ok=True)
+        return dataclasses.replace(self, data=data, rows=len(data.train), scratch=scratch, is_sample=True)
 
     def fit(
         self, settings: Settings, on_check: Callable[[History], Any] = lambda _: None, watched: bool = False
@@ -110,12 +130,15 @@ class Fitter:
         return Fit(settings, engine, Callbacks(settings.callbacks, loop).run() if watched else loop.run())
 
     def refit(self, fit: Fit) -> Engine:
-        """On a small log, retrain on all rows for the best number of epochs.
+        """Retrain on all rows for the best number of epochs, where the validation rows are worth that.
 
-        Otherwise pass over the rest once. So too after callbacks, whose effects need validation rows.
+        Otherwise pass over them once. So too after callbacks, whose effects need validation rows.
         """
         engine, rows, schedule = fit.engine, self.data.validation, Schedule(1, 1, 1)
-        if fit.settings.solver == "gibbs" or (self.is_small and not fit.settings.callbacks):
+        averages = self._schedule(fit.settings).average
+        is_worth_it = self.is_small or (averages and len(rows) >= _SHARE_TO_RETRAIN * len(self.data.train))
+        kept = {}
+        if fit.settings.solver == "gibbs" or (is_worth_it and not fit.settings.callbacks):
             rows = EncodedRows.write(itertools.chain(self.data.train, rows), self.scratch / "all-rows")
             if self.data.train.is_grouped:
                 rows.sort_by_group()
@@ -123,7 +146,14 @@ class Fitter:
             schedule = self._schedule(fit.settings)
             if fit.settings.solver != "gibbs":  # More samples only make their mean more exact.
                 schedule = dataclasses.replace(schedule, checks=fit.history.best_check)
+        elif (
+            averages and not self.is_small
+        ):  # A whole pass would bring back the noise that the average removed.
+            kept = {name: w.numpy() for name, w in weights_of(engine.model).items() if w.trainable}
         self._loop(engine, fit.settings, rows, schedule, "Training on the validation rows too").run()
+        for name, before in kept.items():
+            weight = weights_of(engine.model)[name]
+            weight.assign(before + _SHARE_OF_LAST_PASS * (weight.numpy() - before))
         return engine
 
     def _loop(
@@ -197,4 +227,7 @@ class Fitter:
         per_epoch = max(per_epoch, rows // _MOST_ROWS_A_CHECK)
         patience = max(3, min(per_epoch, 8)) if settings.early_stopping else math.inf
         patience *= kind_of(settings.model).patience if self.is_small else 1
-        return Schedule((settings.epochs or 1) * per_epoch, per_epoch, patience, self.is_small)
+        averages = (
+            self.is_small or settings.solver == "graph"
+        )  # On many rows, AdaGrad's last steps are short.
+        return Schedule((settings.epochs or 1) * per_epoch, per_epoch, patience, averages)

@@ -7,6 +7,7 @@ between logs. `tune` adds the model's size, and leaps at random once no neighbou
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from tfctr.settings import Settings
 from tfctr.terminal import logger
 from tfctr.training import defaults
 from tfctr.training.fitting import Fit, Fitter
+from tfctr.training.loop import History
 
 Move = Mapping[str, float]  # for each option, a power of two, or so many places among its choices
 _LINEAR_MOVES: list[Move] = [{"linear_l2": -1}, {"linear_l2": 1}]
@@ -41,9 +43,10 @@ _MOVES: dict[str, list[Move]] = {
 }
 _RATE_MOVES: list[Move] = [{"learning_rate": 1}, {"learning_rate": -1}]
 _LARGEST_POWER, _MOST_LEAPS = 8, 10_000
-# Its lead is too small to show on fewer validation rows, and on more slots it outlasts the search.
-_FEWEST_TO_JUDGE_SAMPLING, _MOST_SLOTS_TO_SAMPLE = 2000, 4_000_000
-_REAL_GAIN = 2e-4  # of the loss; less is the validation rows' noise
+_MOST_SLOTS_TO_SAMPLE = 4_000_000  # On more, Gibbs sampling outlasts the rest of the search.
+# Shares of the loss. Less than the first is the validation rows' noise.
+_REAL_GAIN, _SAMPLING_MARGIN, _LARGE_GAIN = 2e-4, 2e-3, 4e-3
+_FEWEST_TRIALS, _FEWEST_CHECKS = 3, 4
 
 
 class Walk:
@@ -121,77 +124,126 @@ def moves_for(settings: Settings) -> list[Move]:
 
 
 def search(fitter: Fitter, given: Settings) -> Fit:
-    """`train`'s search. Its budget counts estimated work, so that a busy machine makes the same choices."""
-    task, builder = fitter.data.task, fitter.builder
-    models = defaults.candidate_models(
-        given, task, builder.layout, fitter.rows, fitter.cluster.is_accelerated
-    )
-    sampled = (
-        None if fitter.warm_start else defaults.sampled_candidate(given, task, fitter.cluster.is_accelerated)
-    )
-    penalties = builder.outline(fitter.resolve(given)).penalties
-    if (
-        task.fused_loss
-        and penalties.get("linear_l2") == 0
-        and not fitter.warm_start
-        and given.solver != "gibbs"
-        and given.l2 is given.linear_l2 is None
-    ):
-        # The linear model finds the first-order penalty in a moment.
-        linear = dataclasses.replace(given, model=FIRST_ORDER_MODEL, solver="fused", learning_rate=None)
-        found = _best_fit(fitter, linear, fitter.resolve(linear), _LINEAR_MOVES).settings.linear_l2
-        given = dataclasses.replace(given, linear_l2=fitter.cluster.share(found))
-    best = None
+    """`train`'s search. Its budget counts rows, so that every machine makes the same choices."""
+    task, builder, accelerated = fitter.data.task, fitter.builder, fitter.cluster.is_accelerated
+    sampled = defaults.sampled_candidate(given, task, accelerated) if _is_worth_sampling(fitter) else None
+    given = _with_linear_penalty(fitter, given)
+    models = defaults.candidate_models(given, task, builder.layout, fitter.rows, accelerated)
     starts = [fitter.resolve(dataclasses.replace(given, model=model)) for model in models]
-    if sampled and _is_worth_sampling(fitter):
+    if sampled:
         starts.append(fitter.resolve(sampled))
+    best, network = None, None  # the best fit of all, and that of the default network
     for start in starts:
-        model = start.model
-        if model != given.possible_models[-1] and builder.memory_needed(start, small=True) > free_memory():
+        kind = kind_of(start.model)
+        if (
+            start.model != given.possible_models[-1]
+            and builder.memory_needed(start, small=True) > free_memory()
+        ):
             continue
-        builder.check_memory(start, small=True)
+        builder.check_memory(start, small=True, announce=best is None)
+        if network and start.solver == "graph":  # Networks want much the same penalty.
+            if kind.refines_default and best is not None and best.settings.solver != "graph":
+                continue
+            start = dataclasses.replace(start, l2=network.l2)
+        bar = (
+            best.history.best_loss - _margin(fitter, start, best.settings) * abs(best.history.best_loss)
+            if best
+            else math.inf
+        )
         try:
             fit = _best_fit(
-                fitter, given, start, moves_for(start), best.history.best_loss if best else math.inf
+                fitter, given, start, [] if network and kind.refines_default else moves_for(start), bar
             )
         except TrainingError as error:
             if best is None:
                 raise
             logger.info(f"Gave up {describe(fitter, start)}. {error}")
             continue
-        margin = max(kind_of(model).margin - kind_of(best.settings.model).margin, _REAL_GAIN) if best else 0
-        if best is None or fit.history.best_loss < best.history.best_loss - margin * abs(
-            best.history.best_loss
-        ):
-            best = fit
+        network = network or (fit.settings if start.solver == "graph" else None)
+        best = fit if fit.history.best_loss < bar else best
     assert best is not None
     return best
 
 
+def search_on_sample(fitter: Fitter, given: Settings) -> Settings:
+    """For a large log: a sample's best model, with the same multiples of the default penalties and rate."""
+    sample = fitter.on_sample()
+    logger.info(f"Searching on a sample of {len(sample.data.train):,} rows.")
+    found = search(sample, given).settings
+    named = dataclasses.replace(given, model=found.model)
+    usual, start = sample.resolve(named), fitter.resolve(named)
+    options = [name for name in ("l2", "linear_l2", "learning_rate") if getattr(usual, name)]
+    multiples = {name: getattr(found, name) / getattr(usual, name) for name in options}
+    return dataclasses.replace(start, **{name: getattr(start, name) * multiples[name] for name in options})
+
+
+def _with_linear_penalty(fitter: Fitter, given: Settings) -> Settings:
+    """The linear model finds the first-order penalty in a moment."""
+    is_open = given.l2 is given.linear_l2 is None and given.solver != "gibbs" and not fitter.warm_start
+    if not (
+        is_open
+        and fitter.data.task.fused_loss
+        and fitter.builder.outline(fitter.resolve(given)).penalties.get("linear_l2") == 0
+    ):
+        return given
+    linear = dataclasses.replace(given, model=FIRST_ORDER_MODEL, solver="fused", learning_rate=None)
+    found = _best_fit(fitter, linear, fitter.resolve(linear), _LINEAR_MOVES).settings.linear_l2
+    return dataclasses.replace(given, linear_l2=fitter.cluster.share(found))
+
+
 def _is_worth_sampling(fitter: Fitter) -> bool:
     slots = fitter.rows * fitter.builder.layout.num_slots
-    is_measurable = len(fitter.data.validation) >= _FEWEST_TO_JUDGE_SAMPLING
-    return is_measurable and slots <= _MOST_SLOTS_TO_SAMPLE
+    return not (fitter.warm_start or fitter.is_sample) and slots <= _MOST_SLOTS_TO_SAMPLE
+
+
+def _margin(fitter: Fitter, challenger: Settings, holder: Settings) -> float:
+    """The share of the loss by which a model must beat the best one so far."""
+    if fitter.is_sample:  # A network gains more from the other rows than a sum of pairs does.
+        return _REAL_GAIN
+    own = _SAMPLING_MARGIN if challenger.solver == "gibbs" else kind_of(challenger.model).margin
+    return max(own - kind_of(holder.model).margin, _REAL_GAIN)
 
 
 def _best_fit(
-    fitter: Fitter, given: Settings, start: Settings, moves: Sequence[Move], rival: float = math.inf
+    fitter: Fitter, given: Settings, start: Settings, moves: Sequence[Move], bar: float = math.inf
 ) -> Fit:
-    budget = kind_of(start.model).search_seconds
-    for options in (walk := plan_walk(fitter, given, start, moves)):
-        fit = fitter.fit(dataclasses.replace(start, **options))
+    """`bar` is the loss that the model must get below to be chosen."""
+    best: Any = None
+    budget, failures = float(kind_of(start.model).search_rows), 0
+    for trial, options in enumerate(walk := plan_walk(fitter, given, start, moves), 1):
+        stop = (
+            functools.partial(_is_hopeless, best.history)
+            if best
+            else functools.partial(cannot_reach, bar if start.solver == "gibbs" else math.inf)
+        )
+        fit = fitter.fit(dataclasses.replace(start, **options), stop)
         history, walk.loss = fit.history, fit.history.best_loss
         logger.info(
             f"Tried {describe(fitter, fit.settings)}: validation loss "
             f"{history.best_loss:.4f} at epoch {history.best_epoch:.3g}, {history.points[-1][3]:,.0f} rows/s"
         )
-        if walk.is_better:
-            best = fit
-        # If a model peaks at once and behind its rival, the log is too sparse for it at any penalty.
-        is_hopeless = fit.settings == start and history.best_loss > rival and history.best_epoch <= 3
-        if (budget := budget - _seconds(fit, fitter)) <= 0 or is_hopeless:
+        # A walk that still gains much is far from its end, whatever it has cost.
+        gains_much = walk.loss < walk.best_loss - _LARGE_GAIN * abs(walk.loss)
+        best, failures = (fit, 0) if walk.is_better else (best, failures + 1)
+        budget -= len(fitter.data.train) * fitter.data.task.copies * history.points[-1][0]
+        is_behind = best.history.best_loss > bar and failures >= 2
+        if is_behind or (budget <= 0 and not gains_much and trial >= _FEWEST_TRIALS):
             break
     return best
+
+
+def _is_hopeless(leader: History, history: History) -> bool:
+    """Whether a trial is behind the best one at the same point, and will stay behind."""
+    then = min(point[2] or 0.0 for point in leader.points[: len(history.points)])
+    return history.best_loss > then and cannot_reach(leader.best_loss, history, optimism=2)
+
+
+def cannot_reach(loss: float, history: History, optimism: float = 1) -> bool:
+    """Whether a fit will stay above this loss. One that falls as 1 / epochs has as much left to gain as it
+    gained in its second half.
+    """
+    best = np.minimum.accumulate([point[2] or 0.0 for point in history.points])
+    return len(best) >= _FEWEST_CHECKS and best[-1] - optimism * (best[len(best) // 2 - 1] - best[-1]) > loss
 
 
 def describe(fitter: Fitter, settings: Settings) -> str:
@@ -203,13 +255,3 @@ def describe(fitter: Fitter, settings: Settings) -> str:
         for name in fitter.builder.outline(settings).penalties
     )
     return f"{settings.model} with {''.join(penalties)}rate {settings.learning_rate:.2g}"
-
-
-def _seconds(fit: Fit, fitter: Fitter) -> float:
-    """About what a fit takes on two cores."""
-    outline = fitter.builder.outline(fit.settings)
-    rows = len(fitter.data.train) * fitter.data.task.copies * fit.history.points[-1][0]
-    numbers = fitter.builder.layout.num_slots * (10 + outline.row_width)
-    if fit.settings.solver == "fused":
-        return rows * (5e-8 + numbers * 0.4e-9)
-    return 2 + rows * (1e-6 + numbers * 5e-9 + outline.dense * 2e-11)

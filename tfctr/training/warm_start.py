@@ -63,7 +63,8 @@ def with_shape_of(settings: Settings, start: Published) -> Settings:
             raise InputError(
                 f"{flag(name)} is {getattr(settings, name)}, and {start.version} has {value}. {_KEEPS_SHAPE}"
             )
-    (settings := dataclasses.replace(settings, model=model, **shape)).check_all_are_used()
+    trees = start.has_trees if settings.trees is None else settings.trees
+    (settings := dataclasses.replace(settings, model=model, trees=trees, **shape)).check_all_are_used()
     return settings
 
 
@@ -92,6 +93,10 @@ class WarmStart:
             and (values for _, values in read_arrays(trained / WEIGHTS_FILE))
         )
         self._old = list(map(np.asarray, exact or stored_weights(start.version)))
+        self.trees = start.predictor.model.trees if start.has_trees else None
+        self._old = self._old[
+            : len(self._old) - len(self.trees.weights if self.trees else ())
+        ]  # Theirs come last.
         self._old_layout, self._is_checked = start.predictor.encoder.layout, False
 
     def with_earlier_choices(
@@ -118,9 +123,8 @@ class WarmStart:
             raise InputError(
                 f"{self._start.version} hashes pairs of ids, which new ids would upset. Train afresh."
             )
-        if len(weights) != len(self._old) or self._start.training.get("weights", list(weights)) != list(
-            weights
-        ):
+        names = self._start.training.get("weights", list(weights))[: len(self._old)]
+        if len(weights) != len(self._old) or names != list(weights):
             raise self._another_shape("The model has other layers")
         tables = {id(table): rows for table, rows in self._tables(model)}
         by_heights: dict[Any, np.ndarray] = {}  # Nothing else says which optimizer state is a table's.
@@ -137,7 +141,8 @@ class WarmStart:
         if not np.allclose(scale, calibration[0]):  # Platt's shift goes with its scale.
             _, shift = self._start.training.get("calibration", (scale, shift))
         model.bias.assign_add(np.atleast_1d(np.subtract(shift, calibration[1]) / calibration[0]))
-        if self._start.training and self._start.metadata["settings"]["model"] not in MODELS.built_in:
+        is_own = self._start.training and self._start.metadata["settings"]["model"] not in MODELS.built_in
+        if is_own and not self.trees:  # With them, the old predictions are no longer the network's alone.
             self._require_same_predictions(model)
         state = engine.optimizer_state
         for name, values in read_arrays(self._trained / STATE_FILE) if self._trained else ():

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from tfctr.chunks import Chunk
+from tfctr.errors import InputError
+from tfctr.layers.trees import BoostedTrees
 from tfctr.models import CTRModel
 from tfctr.models.calling import use_float32
 from tfctr.pipeline.artifacts import Artifact
@@ -28,7 +30,7 @@ from tfctr.training.data import Transformed
 from tfctr.training.finishing import fill_untrained_rows
 from tfctr.training.fitting import Fit, Fitter
 from tfctr.training.loop import Engine, History
-from tfctr.training.search import describe, search
+from tfctr.training.search import describe, search, search_on_sample
 from tfctr.training.warm_start import STATE_FILE, WEIGHTS_FILE, WarmStart
 
 _PLACES_FILE = "validation-places.npy"
@@ -44,6 +46,8 @@ class Trained:
     @functools.cached_property
     def model(self) -> CTRModel:
         use_float32(model := Builder(self._data.encoder).build(self.settings))
+        if self.about["trees"]:
+            model.trees = BoostedTrees(**self.about["trees"])
         load_arrays(self.artifact.path / WEIGHTS_FILE, weights_of(model))
         self._data.task.finish(model, self._data.bounds)
         return model
@@ -73,12 +77,12 @@ def trainer(job: Job, data: Transformed) -> Trained | None:
         warm_start = WarmStart(start, earlier.path if earlier else None, data.old_rows) if start else None
         discard_if_damaged(scratch := folder / "scratch")
         scratch.mkdir(exist_ok=True)
-        fit, calibrators = _train(
-            Fitter(data, builder, rows, scratch, cluster, warm_start), settings, job.refits, folder
-        )
+        fitter = Fitter(data, builder, rows, scratch, cluster, warm_start)
+        fit, model, calibrators = _train(fitter, settings, job, folder)
         shutil.rmtree(scratch)
         chosen = fit.settings.get_config("Model", "Training")
         about = {"settings": chosen, "history": dataclasses.asdict(fit.history), "rows": rows}
+        about["trees"] = model.trees and model.trees.get_config()
         return {
             **about,
             "follows_recent_rows": [own.label.name for own in calibrators if own.follows_recent_rows],
@@ -107,24 +111,31 @@ def trainer(job: Job, data: Transformed) -> Trained | None:
     return None
 
 
-def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> tuple[Fit, list[Calibrator]]:
-    data = fitter.data
+def _train(fitter: Fitter, given: Settings, job: Job, folder: Path) -> tuple[Fit, CTRModel, list[Calibrator]]:
+    data, refit = fitter.data, job.refits
+    wants_trees = defaults.wants_trees(given, data.task)
     if strategy := fitter.cluster.strategy:
         logger.info(f"Each batch is shared among {strategy.num_replicas_in_sync} devices.")
-    if searches := given.search and fitter.can_search:
+    searches, fit = given.search and fitter.can_search, None
+    if searches and fitter.is_small:
         settings = (fit := search(fitter, given)).settings
     else:
         fitter.builder.check_memory(settings := fitter.resolve(given), fitter.is_small)
-    if given.callbacks or not searches:
+        if searches and given.solver != "gibbs":
+            fitter.builder.check_memory(settings := search_on_sample(fitter, given), announce=False)
+    if given.callbacks or fit is None:
         fit = fitter.fit(settings, _log_check, watched=bool(given.callbacks))
     kept = data.about["file_rate"] * given.downsample
     calibrators = [
         Calibrator(data, own, kept, bool(fitter.warm_start), given.platt) for own in data.task.labels
     ]
     engine, model = fit.engine, _finished(fit.engine, fit, fitter)
+    blender = (
+        _blender(fitter, calibrators[0], given, job) if wants_trees and fitter.cluster.is_chief else None
+    )
     if fitter.validation:
         logger.info(f"Best: {describe(fitter, fit.settings)}, at epoch {fit.history.best_epoch:.3g}.")
-        calibration = _validate(model, calibrators, folder)
+        calibration = _validate(model, calibrators, blender, folder)
         if refit:
             model = _finished(engine := fitter.refit(fit), fit, fitter)
     if refit or not fitter.validation:
@@ -136,10 +147,29 @@ def _train(fitter: Fitter, given: Settings, refit: bool, folder: Path) -> tuple[
                     "The latest rows have another mean label than the whole log, so predictions follow them."
                 )
             )
+    if blender:
+        blender.finish(model, calibration, refit)
     model.calibration.assign(calibration)
     save_arrays(folder / WEIGHTS_FILE, weights_of(model))
     save_arrays(folder / STATE_FILE, engine.optimizer_state)
-    return fit, calibrators
+    return fit, model, calibrators
+
+
+def _blender(fitter: Fitter, calibrator: Calibrator, given: Settings, job: Job) -> Any:
+    trees = fitter.warm_start and fitter.warm_start.trees
+    if not (trees or fitter.validation):
+        return None
+    try:
+        from tfctr.training.trees.blending import Blender, Earlier
+    except OSError as error:
+        message = f"LightGBM needs OpenMP: install libgomp1, or on macOS libomp. {error}"
+        if given.trees:
+            raise InputError(message) from None
+        logger.warning(f"No trees are tried. {message}")
+        return None
+    return Blender(
+        calibrator, given, Earlier(trees, fitter.data.old_rows, job.trains_again) if trees else None
+    )
 
 
 def _log_check(history: History) -> None:
@@ -162,14 +192,16 @@ def _calibration(model: CTRModel, calibrators: list[Calibrator]) -> np.ndarray:
     return np.column_stack([own.calibration(model) for own in calibrators]).reshape(model.calibration.shape)
 
 
-def _validate(model: CTRModel, calibrators: list[Calibrator], folder: Path) -> np.ndarray:
+def _validate(model: CTRModel, calibrators: list[Calibrator], blender: Any, folder: Path) -> np.ndarray:
     """Save the validation rows' true labels and predictions, and return the model's calibration."""
     data = calibrators[0].data
     blocks = data.validation.segments(np.random.default_rng(0))[0]
-    scored = calibrators[0].scored(model, data.validation.read(blocks))
+    scored = calibrators[0].scored(model, rows := data.validation.read(blocks))
     for calibrator in calibrators:
         calibrator.measure(model, scored)
     scale, shift = calibration = _calibration(model, calibrators)
+    if blender:
+        scored["scores"] = blender.choose(model, calibration, rows, scored["scores"])
     scored["predictions"] = data.task.served(scored.pop("scores") * scale + shift, data.bounds).astype(
         np.float32
     )

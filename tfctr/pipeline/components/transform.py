@@ -32,7 +32,7 @@ from tfctr.settings import Settings
 from tfctr.tasks.base import Task
 from tfctr.tasks.label import Label
 from tfctr.terminal import progress
-from tfctr.training.data import OLD_ROWS_FILE, PLACES_FILE, SETS, Transformed
+from tfctr.training.data import OLD_ROWS_FILE, PLACES_FILE, SETS, TIMES_FILE, Transformed
 from tfctr.training.downsampling import uncorrected_rate, weigh_negatives
 
 _RECENT_ROWS = 200_000
@@ -143,16 +143,19 @@ def _encode_splits(
     def parts() -> Iterator[tuple[str, Chunk]]:
         random, first = np.random.default_rng(settings.seed), 0
         jobs = (lambda b=batch, s=splits: (prepared(b), s) for batch, splits in examples.split_batches())
-        for (chunk, splits), is_recent in zip(run_ahead(jobs, threads=1), recent, strict=True):
+        every = zip(run_ahead(jobs, threads=1), recent, examples.keys.batches(BAD), strict=True)
+        for (chunk, splits), is_recent, keys in every:
             kept = catalogue.positives(chunk) if settings.item else np.ones(len(splits), bool)
             if settings.downsample < 1:
                 kept = (chunk["labels"] > 0) | (random.random(len(splits)) < settings.downsample)
             chosen = [splits == TRAIN, splits == VALIDATION, is_recent & (splits <= VALIDATION)]
             for name, rows in zip(SETS[:3], chosen, strict=True):
                 yield name, take(chunk, np.flatnonzero(kept & rows))
-            if any(
-                label.task.activation for label in task.labels
-            ):  # Calibration uses their features. They are few, so all negatives stay.
+            for name, rows in zip(SETS[:2], chosen, strict=False) if encoder.schema.time else ():
+                with (folder / name / TIMES_FILE).open("ab") as file:
+                    keys["time"][kept & rows].tofile(file)
+            # Calibration uses their features. They are few, so all negatives stay.
+            if any(label.task.activation for label in task.labels):
                 held_out = take(chunk, np.flatnonzero(splits == GATE))
                 yield "held-out", weigh_negatives(held_out, settings.downsample)
             places.append(first + np.flatnonzero(kept & (splits == VALIDATION)))

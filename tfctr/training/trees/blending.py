@@ -1,0 +1,235 @@
+"""Which trees to add to a trained model, if any, and in what proportion. The validation rows decide."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+from scipy import optimize
+
+from tfctr.chunks import Chunk, batch_of, take, thinned
+from tfctr.layers import Slots
+from tfctr.layers.trees import COUNT, BoostedTrees
+from tfctr.machine import available_cpus
+from tfctr.models import CTRModel
+from tfctr.settings import Settings
+from tfctr.terminal import logger
+from tfctr.training.calibration import Calibrator
+from tfctr.training.downsampling import weigh_negatives
+from tfctr.training.trees.growing import Shape, as_tensors, grow, new_layer
+from tfctr.training.trees.inputs import Earlier, Inputs, RateCounter, is_count, useful_inputs
+
+_REAL_GAIN = 5e-4  # of the loss, for each step up in what serving costs
+_LARGE_GAIN = 6e-3  # Where small trees gain less than this, larger ones are not tried.
+_MOST_PAIRED_FIELDS, _MOST_PAIRED_IDS = 10, 2**28  # A pair's key must fit in 63 bits.
+_SMALL, _LARGE = 8, 32  # leaves
+_ROWS_FOR_A_MEAN, _ROWS_IN_ALL_ORDERS, _MOST_ORDERS = 30_000, 120_000, 3
+_FEWEST_TO_GROW_AGAIN = 8000  # validation rows, in a warm start
+# The prior's standard deviations for the sum of the two shares, and for their difference.
+_PRIOR = np.array([[1, 1], [1, -1]]) / np.array([[0.1], [0.6]])
+_TREES_OWN = ("tested", "thresholds", "node_values", "paths", "turns", "leaf_values")
+
+
+@dataclass
+class _Trial:
+    trees: BoostedTrees
+    inputs: Inputs
+    shape: Shape | None  # None for the previous model's trees
+    totals: np.ndarray  # for the validation rows
+    shares: np.ndarray  # of the model's score and of the trees'
+    loss: float
+
+
+class Blender:
+    """`choose` takes the model before it is trained on the validation rows, and `finish` the final one."""
+
+    def __init__(self, calibrator: Calibrator, settings: Settings, earlier: Earlier | None) -> None:
+        self._calibrator, self._data, self._earlier = calibrator, calibrator.data, earlier
+        self._task, self._layout, self._seed = self._data.task, self._data.encoder.layout, settings.seed
+        objective = "binary" if self._task.fused_loss == "logistic" else "l2"
+        self._options = {
+            "objective": objective,
+            "seed": settings.seed,
+            "num_threads": settings.threads or available_cpus(),
+        }
+        self._gap = 0.0
+        self._best: _Trial | None = None
+        self._counters = self._count("train")
+
+    def choose(self, model: CTRModel, calibration: np.ndarray, rows: Chunk, scores: np.ndarray) -> np.ndarray:
+        """The validation rows' blended scores, from the model's raw ones."""
+        # Platt's scale is applied to the blend, so the shares are fitted on that scale too.
+        self._validation, self._scores = rows, scores * self._calibrator.scale
+        self._loss = self._fit_shares(np.zeros(len(scores)), np.array([1.0, 0.0]))[1]
+        self._best = self._continue() if self._earlier else self._search()
+        if self._best is None:
+            return scores
+        blended = self._blended(scores, self._best.totals)
+        shift = self._shift(scores, blended, rows, calibration)
+        self._gap = shift - self._shift_in_training(model, calibration, self._best.trees, self._best.inputs)
+        return blended + shift
+
+    def finish(self, model: CTRModel, calibration: np.ndarray, refit: bool) -> None:
+        """Give the model its trees, which with `refit` know the validation rows too."""
+        if (best := self._best) is None and self._earlier is None:
+            return
+        if refit:
+            self._counters = self._count("train", "validation")
+        if best and not refit:
+            trees, inputs = best.trees, best.inputs
+        elif best and best.shape:
+            inputs = self._inputs(best.inputs.pairs)
+            trees = self._grown(
+                inputs, best.shape._replace(num_trees=best.trees.num_trees), stop_early=False
+            )[0]
+        else:
+            trees, inputs = self._earlier_trees()
+        shift = self._shift_in_training(model, calibration, trees, inputs) + self._gap
+        trees.mix.assign([*self._shares, shift])
+        model.trees = trees
+
+    def _count(self, *names: str) -> list[RateCounter]:
+        """The order of the rows is noise in their rates, so a small log is counted in several."""
+        sets = [(getattr(self._data, name), self._data.times(name)) for name in names]
+        orders = range(np.clip(_ROWS_IN_ALL_ORDERS // len(self._data.train), 1, _MOST_ORDERS))
+        return [RateCounter(self._data.encoder, sets, [self._seed, order], self._earlier) for order in orders]
+
+    def _inputs(self, pairs: np.ndarray) -> Inputs:
+        return Inputs.joined([counter.inputs(pairs) for counter in self._counters])
+
+    def _search(self) -> _Trial | None:
+        rows = len(self._counters[0].rows["labels"])
+        small, large = (Shape.for_rows(rows, leaves) for leaves in (_SMALL, _LARGE))
+        best, gains = self._try(self._inputs(np.empty((0, 2), np.int32)), small)
+        if len(pairs := self._pairs(gains)):
+            best = _better(best, self._try(self._inputs(pairs), small)[0])
+        if best.loss < self._loss * (1 - _LARGE_GAIN):
+            best = _better(best, self._try(best.inputs, large)[0])
+        return best if best.loss < self._loss * (1 - _REAL_GAIN) else None
+
+    def _continue(self) -> _Trial:
+        """The previous trees stay, unless enough new rows grow better ones."""
+        trees, inputs = self._earlier_trees()
+        best = self._judged(trees, inputs, None, self._shares)
+        if len(self._scores) >= _FEWEST_TO_GROW_AGAIN:
+            shape = Shape.for_rows(
+                len(inputs.numbers) // inputs.copies, _SMALL if trees.num_leaves <= _SMALL else _LARGE
+            )
+            return _better(best, self._try(inputs, shape)[0])
+        return best
+
+    def _earlier_trees(self) -> tuple[BoostedTrees, Inputs]:
+        assert self._earlier
+        old, inputs = self._earlier.trees, self._inputs(self._earlier.trees.pairs)
+        tensors = {name: getattr(old, name).numpy() for name in _TREES_OWN}
+        # A count stands for a share of the rows, which have become more.
+        known = self._earlier.old_rows >= 0
+        growth = inputs.tables["by_id"][known, COUNT].sum() / (
+            old.by_id.numpy()[self._earlier.old_rows[known], COUNT].sum() or 1
+        )
+        tensors["thresholds"] *= np.where(
+            is_count(self._layout, len(old.pairs))[tensors["tested"]], growth, 1
+        )
+        return new_layer(self._layout, inputs, tensors), inputs
+
+    def _pairs(self, gains: np.ndarray) -> np.ndarray:
+        """All pairs of the fields of one slot that gained most."""
+        if "fields" in self._validation or self._layout.num_rows >= _MOST_PAIRED_IDS:
+            return np.empty((0, 2), np.int32)
+        fields, by_field = self._layout.fields, gains.reshape(-1, 3).sum(axis=1)
+        best = [
+            fields[i].name
+            for i in np.argsort(-by_field, kind="stable")
+            if fields[i].slots == 1 and by_field[i]
+        ]
+        slots = sorted(self._layout.slots(name).start for name in best[:_MOST_PAIRED_FIELDS])
+        return np.array(list(itertools.combinations(slots, 2)), np.int32).reshape(-1, 2)
+
+    def _try(self, inputs: Inputs, shape: Shape) -> tuple[_Trial, np.ndarray]:
+        """Also what each input gained."""
+        trees, gains = self._grown(inputs, shape, stop_early=True)
+        trial = self._judged(trees, inputs, shape, np.array([0.5, 0.5]))
+        logger.info(f"Tried a blend with {describe(trees)}: validation loss {trial.loss:.4f}")
+        return trial, gains
+
+    def _grown(self, inputs: Inputs, shape: Shape, stop_early: bool) -> tuple[BoostedTrees, np.ndarray]:
+        columns, validation = useful_inputs(self._data.encoder, len(inputs.pairs)), None
+        if stop_early:
+            tables = new_layer(self._layout, inputs, {"paths": np.zeros((2, 1), np.int32)})
+            validation = self._inputs_of(tables)[:, columns], self._validation
+        booster = grow(shape, inputs, columns, self._options, validation)
+        gains = np.bincount(columns, booster.feature_importance("gain"), inputs.numbers.shape[1])
+        return new_layer(self._layout, inputs, as_tensors(booster, columns)), gains
+
+    def _inputs_of(self, trees: BoostedTrees) -> np.ndarray:
+        return np.asarray(trees.inputs(Slots.of(self._layout, batch_of(self._validation))))
+
+    def _judged(
+        self, trees: BoostedTrees, inputs: Inputs, shape: Shape | None, expected: np.ndarray
+    ) -> _Trial:
+        totals = _totals(trees, self._inputs_of(trees))
+        return _Trial(trees, inputs, shape, totals, *self._fit_shares(totals, expected))
+
+    def _fit_shares(self, totals: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, float]:
+        """The shares, drawn towards those `expected` as far as the rows are few, and the mean loss."""
+        labels, is_logistic = self._validation["labels"], self._task.fused_loss == "logistic"
+        weights = self._validation.get("weights", np.ones(len(labels)))
+        weights, parts = (
+            weights / weights.mean(),
+            np.column_stack([self._scores, totals, np.ones(len(labels))]),
+        )
+        noise = 1 if is_logistic else 2 * np.average((self._scores - labels) ** 2, weights=weights) + 1e-9
+
+        def summed_loss(fitted: np.ndarray) -> float:
+            scores = parts @ fitted
+            return weights @ (
+                np.logaddexp(0, scores) - labels * scores if is_logistic else (scores - labels) ** 2
+            )
+
+        def objective(fitted: np.ndarray) -> float:
+            return summed_loss(fitted) / noise + np.sum((_PRIOR @ (fitted[:2] - expected)) ** 2) / 2
+
+        fitted = optimize.minimize(objective, [*expected, 0], bounds=[(0, None), (0, None), (None, None)]).x
+        return fitted[:2] / [1, self._calibrator.scale], summed_loss(fitted) / len(labels)
+
+    @property
+    def _shares(self) -> np.ndarray:
+        return self._best.shares if self._best else self._earlier.trees.mix.numpy()[:2]  # type: ignore[union-attr]
+
+    def _blended(self, scores: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        return np.column_stack([scores, totals]) @ self._shares
+
+    def _shift(self, scores: np.ndarray, blended: np.ndarray, rows: Chunk, calibration: np.ndarray) -> float:
+        """What keeps the model's own mean prediction for these rows, since that is calibrated."""
+        (scale, shift), weights = calibration, weigh_negatives(rows, 1 / self._calibrator.kept).get("weights")
+        mean = np.average(self._task.link(scale * scores + shift), weights=weights)
+        return (self._task.shift_for_mean(scale * blended, weights, mean) - shift) / scale
+
+    def _shift_in_training(
+        self, model: CTRModel, calibration: np.ndarray, trees: BoostedTrees, inputs: Inputs
+    ) -> float:
+        places = thinned(len(inputs.numbers), _ROWS_FOR_A_MEAN)
+        rows = take(inputs.rows, places)
+        scores = self._calibrator.scored(model, rows)["scores"]
+        return self._shift(
+            scores, self._blended(scores, _totals(trees, inputs.numbers[places])), rows, calibration
+        )
+
+
+def describe(trees: BoostedTrees) -> str:
+    pairs = f", on {len(trees.pairs)} pairs of fields too" if len(trees.pairs) else ""
+    return f"{trees.num_trees} trees of {trees.num_leaves} leaves{pairs}"
+
+
+def _better(best: _Trial, costlier: _Trial) -> _Trial:
+    return costlier if costlier.loss < best.loss * (1 - _REAL_GAIN) else best
+
+
+def _totals(trees: BoostedTrees, inputs: np.ndarray) -> np.ndarray:
+    total = tf.function(trees.total, autograph=False).get_concrete_function(
+        tf.TensorSpec([None, inputs.shape[1]])
+    )
+    slices = np.array_split(inputs, len(inputs) // 128 + 1)  # They stay in the cache.
+    return np.concatenate([total(tf.constant(part)).numpy()[:, 0] for part in slices]).astype(np.float64)
