@@ -4,14 +4,17 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PEERS = .venv-peers
 
-.PHONY: train test lint peers compare
+.PHONY: train test test-slow lint peers compare
 
 # make train DATA="day_0.tsv --model ffm"; without DATA it trains on a synthetic log.
 train: $(VENV)/.installed
 	$(BIN)/python pipelines/criteo_train.py $(DATA)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m 'not slow'
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -17,6 +17,10 @@ class TrainingError(TfctrError):
     """Training could not give a model, so nothing was published."""
 
 
+class WorkerLostError(TrainingError):
+    """A search must not take this for a model that failed."""
+
+
 class GateError(TfctrError):
     """A model was made, but a check refused to publish it."""
 

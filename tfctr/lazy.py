@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tfctr.errors import InputError
+
 
 class _Module:
     """Unlike the standard library's lazy modules, it stays out of `sys.modules` until it is loaded."""
@@ -19,3 +21,13 @@ if TYPE_CHECKING:
     import tensorflow as tf
 else:
     keras, tf = _Module("keras"), _Module("tensorflow")
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """A module that only one of the package's extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"For {purpose}, install tfctr with its {extra} extra: pip install '.[{extra}]' ({error})."
+        ) from None

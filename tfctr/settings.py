@@ -24,6 +24,8 @@ from tfctr.registry import (
     TASKS,
     Registry,
 )
+from tfctr.storage.paths import ObjectPath, as_path, is_url, path_text
+from tfctr.strict_json import digest_of
 from tfctr.terminal import logger
 from tfctr.toml_files import read_toml, write_toml
 
@@ -135,8 +137,9 @@ FLAG = Kind("", "true or false", lambda v: _checked(v, isinstance(v, bool)))
 DURATION = Kind("TIME", "a length of time such as 90s, 36h or 7d", _seconds)
 _COLUMN = Kind("COL", "a column's name", column_name)
 _COLUMNS = Kind("COLS", "column names", lambda v: column_names(split_names(v) if isinstance(v, str) else v))
-_FOLDER = Kind("DIR", "a path", os.fspath)
-_DATA = Kind("FILE", "data", lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)
+_FOLDER = Kind("DIR", "a path", path_text)
+_LOCAL_FOLDER = Kind("DIR", "a local folder", lambda v: _checked(path_text(v), not is_url(v)))
+_DATA = Kind("FILE", "data", lambda v: path_text(v) if isinstance(v, os.PathLike | ObjectPath) else v)
 _OPTIONS = Kind(
     "OPTIONS", "names of options", lambda v: tuple(n.lstrip("-").replace("-", "_") for n in _items(v))
 )
@@ -145,6 +148,11 @@ _OPTIMIZER = Kind(
 )
 _CALLBACKS = Kind(
     "", "a list of Keras callbacks", lambda v: tuple(_checked(c, hasattr(c, "on_epoch_end")) for c in v)
+)
+CLUSTER = Kind(
+    "local|ray://HOST:PORT",
+    "local or ray://HOST:PORT",
+    lambda v: _checked(v, bool(re.fullmatch(r"local|ray://\S+", v))),
 )
 _TASK = _choice(TASKS)
 COUNT = _whole(1)
@@ -277,6 +285,11 @@ class Settings:
     threads: int | None = _option("Training", COUNT, "CPU threads. With 1, a run repeats exactly.")
     distribute: bool = _option("Training", FLAG, "Use every GPU, and the workers in TF_CONFIG.", True)
 
+    cluster: str | None = _option("Cluster", CLUSTER, "Read, count, encode and train on this Ray cluster.")
+    workers: int | None = _option(
+        "Cluster", COUNT, "The cluster's workers to use. Default: one for each GPU, or else each CPU."
+    )
+
     warm_start: str | None = _option("Retraining", _FOLDER, "Continue from this model.")
     unset: Sequence[str] = _option(
         "Retraining", _OPTIONS, "Options that are no longer inherited from the previous model.", ()
@@ -290,14 +303,14 @@ class Settings:
 
     output: str | None = _option("Publishing", _FOLDER, "The model's folder, which gets a new version.")
     workdir: str | None = _option(
-        "Publishing", _FOLDER, "Where artifacts and reports go. Default: beside --output."
+        "Publishing", _LOCAL_FOLDER, "Where artifacts and reports go. Default: beside --output."
     )
     force: bool = _option("Publishing", FLAG, "Publish even if the gate refuses.", False)
     quantize: str | None = _option(
         "Publishing", _choice(["float16", "int8"]), "Store the tables in fewer bits."
     )
     keep_versions: int | None = _option("Publishing", COUNT, "Delete all but this many versions.")
-    tensorboard: str | None = _option("Publishing", _FOLDER, "Write TensorBoard logs here.")
+    tensorboard: str | None = _option("Publishing", _LOCAL_FOLDER, "Write TensorBoard logs here.")
 
     optimizer: Any = _option(PYTHON_ONLY, _OPTIMIZER, "Each fit trains with a new copy of it.")
     callbacks: Any = _option(
@@ -381,6 +394,8 @@ class Settings:
     def check_all_are_used(self) -> None:
         """Refuse an option that the run would ignore."""
         given = self.given
+        if self.workers and not self.cluster:
+            raise InputError("--workers needs --cluster.")
         if self.forget_after and not self.warm_start:
             raise InputError("--forget-after needs --warm-start.")
         if not self.item and (
@@ -412,7 +427,9 @@ class Settings:
     @property
     def work_folder(self) -> Path:
         """Never inside the output, which gets copied to servers: artifacts hold the training rows."""
-        output = Path(self.output or "").resolve()
+        output = as_path(self.output or "").resolve()
+        if is_url(output) and not self.workdir:
+            return Path(".tfctr", f"{output.name}-{digest_of(str(output))[:8]}").resolve()
         return Path(self.workdir) if self.workdir else output.parent / ".tfctr" / output.name
 
 

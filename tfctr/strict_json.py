@@ -1,7 +1,9 @@
 """Data that any JSON parser takes."""
 
+import functools
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 
@@ -17,3 +19,8 @@ def strict_json(data: Any) -> Any:
 def digest_of(data: Any) -> str:
     """A short name for some JSON data."""
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def code_digest(package: Path = Path(__file__).parent) -> str:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(package.rglob("*.py")))).hexdigest()

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from tfctr.errors import InputError
+from tfctr.storage.paths import ObjectPath, as_path
 
 
 @contextlib.contextmanager
@@ -19,7 +21,11 @@ def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator
     It has the same suffix, and takes the old file's permissions. Absent folders are made. With `durable`
     it is on the disk first, so that a power cut too leaves the old file or the new one.
     """
-    path = Path(path)
+    if isinstance(path := as_path(path), ObjectPath):
+        with tempfile.TemporaryDirectory(prefix="tfctr-") as folder:
+            yield (local := Path(folder, path.name))
+            path.write(local)
+        return
     try:
         partial = _create_partial(path)
     except OSError as error:

@@ -85,6 +85,7 @@ def test_two_devices_give_the_weights_of_one(alone, start, tmp_path):
     assert_same_weights(tmp_path / "model", alone[1])
 
 
+@pytest.mark.slow
 def test_two_workers_resume_after_one_is_killed_and_give_the_weights_of_one(alone, start, tmp_path):
     chief, other = start_workers(start, ["", "stall"])
     assert other.stdout.readline() == "stalled\n", other.stderr.read()

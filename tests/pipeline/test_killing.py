@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import tfctr
 from tfctr.data.synthetic import write_criteo
@@ -19,6 +20,7 @@ from tfctr.serving.folders import numbered
 SCRIPT = Path(__file__).parents[2] / "pipelines" / "criteo_train.py"
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_harms_no_version_and_the_rerun_gives_the_same_model(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)  # Importing TensorFlow here has set it.
     data, output = write_criteo(tmp_path / "log.tsv", 20_000), tmp_path / "model"

@@ -1,17 +1,17 @@
 """`tfctr export`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tfctr.cli.options import Model
+from tfctr.storage.paths import as_path
 
 
 def export(
     model: Model,
     output: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="DIR", help="The model folder to publish in. By default MODEL's own."),
     ] = None,
     quantize: Annotated[
@@ -29,15 +29,15 @@ def export(
     from tfctr.serving import deployment, folders, versions
 
     source = versions.resolve(model)
-    output = output or folders.model_folder(source)
-    versions.check_publishable(output, keep)
+    folder = as_path(output) if output else folders.model_folder(source)
+    versions.check_publishable(folder, keep)
     if deploy:
-        deployment.check_deployable(output)
+        deployment.check_deployable(folder)
 
     start_tensorflow()
     from tfctr.saved_model.exporter import export_again
 
-    version = export_again(source, output, quantize=quantize, keep=keep)
+    version = export_again(source, folder, quantize=quantize, keep=keep)
     if deploy:
         deployment.deploy(version.parent)
     print(version)

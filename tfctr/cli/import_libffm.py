@@ -11,7 +11,7 @@ from tfctr.registry import MAX_LIST_LENGTH
 
 def import_libffm(
     model_file: Annotated[Path, typer.Argument(metavar="MODEL_FILE", help="The file that ffm-train wrote.")],
-    output: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to publish in.")],
+    output: Annotated[str, typer.Option(metavar="DIR", help="The model folder to publish in.")],
     max_length: Annotated[
         int | None,
         typer.Option(

@@ -62,7 +62,8 @@ def tune(
         from tfctr.pipeline import tuning
 
         results = tuning.tune(job, names, seconds, most)
-    dataclasses.replace(settings, unset=(), **results[0].options).save(save_to)
+    trees = True if job.wants_trees else settings.trees  # Naming the best model would otherwise end them.
+    dataclasses.replace(settings, unset=(), trees=trees, **results[0].options).save(save_to)
     if json:
         print_json({"settings_file": save_to, "models": list(map(vars, results))})
         return

@@ -1,16 +1,16 @@
 """`tfctr versions`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tfctr.cli.options import Json
 from tfctr.errors import InputError
+from tfctr.storage.paths import as_path
 
 
 def versions(
-    model: Annotated[Path, typer.Argument(help="A model folder.")],
+    folder: Annotated[str, typer.Argument(metavar="MODEL", help="A model folder.")],
     rollback: Annotated[bool, typer.Option("--rollback", help="Publish the previous model again.")] = False,
     rollback_to: Annotated[int | None, typer.Option(metavar="N", help="Publish version N again.")] = None,
     label: Annotated[
@@ -32,7 +32,7 @@ def versions(
     from tfctr.serving import deployment, folders
     from tfctr.serving import versions as store
 
-    folders.require_model_folder(model)
+    folders.require_model_folder(model := as_path(folder))
     store.check_keep(keep)
     labels = dict(map(_parse_label, label or []))
     if readmit:
@@ -42,9 +42,9 @@ def versions(
     if deploy or labels:
         deployment.deploy(model, labels)
     if keep is not None:
-        store.prune(model, keep)
+        store.prune(folder, keep)
 
-    print_lineage(model, json)
+    print_lineage(as_path(folder), json)  # A bucket is listed anew.
 
 
 def _parse_label(text: str) -> tuple[str, int | None]:

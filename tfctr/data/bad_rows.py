@@ -31,6 +31,15 @@ class Tally:
     empty: int = 0
     first: str = ""
     unlisted: dict[str, None] = field(default_factory=dict)  # Columns that first showed far into a file.
+    has_weight: bool = False  # above 0, in some row
+    has_click: bool = False
+
+    def merge(self, other: Tally) -> None:
+        for name in ("rows", "skipped", "empty"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        for name in ("first", "has_weight", "has_click"):
+            setattr(self, name, getattr(self, name) or getattr(other, name))
+        self.unlisted |= other.unlisted
 
     def bad(self, count: int, message: Callable[[], str], skippable: bool = True) -> None:
         if not (self.skip_bad_rows and skippable):

@@ -6,10 +6,12 @@ import glob
 import os
 import re
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from tfctr.data.own_files import without_own_files
 from tfctr.errors import InputError
+from tfctr.storage.paths import ObjectPath, as_path, path_text
 
 DATE_PARTS = ("year", "month", "day")
 _NOT_DATA = re.compile(r"[._].*|(readme|license)\b.*|.*\.(crc|md|toml)", re.IGNORECASE)
@@ -24,17 +26,19 @@ def find_files(source: str | os.PathLike[str]) -> list[Path]:
 
     There are none if the path is itself no data, as when a shell has expanded `logs/*` to `logs/_SUCCESS`.
     """
-    text = os.fspath(source)
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text):
-        raise InputError(f"{text} is a URL, and tfctr reads local files. Download or mount it first.")
+    text = path_text(source)
     if not text:
         raise InputError("The path of the data is empty.")
-    path = Path(os.path.expanduser(text))  # noqa: PTH111  Path's own raises for an unknown user.
+    path = as_path(os.path.expanduser(text))  # noqa: PTH111  Path's own raises for an unknown user.
     if "_temporary" in path.parts or _MARKER.fullmatch(path.name):
         return []
-    if os.path.isfile(path):  # noqa: PTH113  Path's own raises for a name that is too long.
+    if isinstance(path, ObjectPath):
+        if path.is_file():
+            return [path]
+        files = _objects_at(path)
+    elif os.path.isfile(path):  # noqa: PTH113  Path's own raises for a name that is too long.
         return [path]
-    if os.path.isdir(path):  # noqa: PTH112
+    elif os.path.isdir(path):  # noqa: PTH112
         files = _files_under(path)
     elif os.path.exists(path):  # noqa: PTH110
         raise InputError(f"{text} is a pipe or a device. Save the data to a file: it is read more than once.")
@@ -55,6 +59,18 @@ def partitions_of(path: Path) -> dict[str, str]:
     if all(found.get(part, "").isdigit() for part in DATE_PARTS):
         found.setdefault("date", "-".join(found[part].zfill(2) for part in DATE_PARTS))
     return found
+
+
+def _objects_at(pattern: Any) -> list[Path]:
+    fixed = next(
+        (above for above in (pattern, *pattern.parents) if not re.search(r"[*?[]", str(above))), pattern
+    )
+    if fixed.list_all().is_dir() and fixed == pattern:
+        return _files_under(pattern)
+    if fixed == pattern:
+        raise InputError(f"{pattern}: no such object or folder.")
+    matches = fixed.glob("/".join(pattern.parts[len(fixed.parts) :]))
+    return [file for match in matches if _is_data(match, pattern) for file in _files_under(match)]
 
 
 def _files_under(path: Path) -> list[Path]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
 from tfctr.errors import InputError
 from tfctr.features.categorical import Categorical
 from tfctr.features.numeric import Numeric
 from tfctr.features.timestamp import Timestamp
 from tfctr.schema import Schema
+from tfctr.storage.paths import as_path
 
 _CRITEO_FEATURES = [*(Numeric(f"I{i}") for i in range(1, 14)), *(Categorical(f"C{i}") for i in range(1, 27))]
 _AVAZU_IDS = [
@@ -35,6 +35,6 @@ def load_schema(schema: str | os.PathLike[str] | Schema) -> Schema:
         return schema
     if isinstance(schema, str) and schema.lower() in PRESETS:
         return PRESETS[schema.lower()]
-    if not Path(schema).is_file():
+    if not as_path(schema).is_file():
         raise InputError(f'The schema "{schema}" is neither a file nor a preset ({", ".join(PRESETS)}).')
     return Schema.load(schema)

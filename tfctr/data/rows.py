@@ -6,6 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
@@ -33,8 +34,10 @@ from tfctr.data.trials import CountedRows
 from tfctr.errors import InputError
 from tfctr.names import column_names, match_names, no_such_column, not_one_log
 from tfctr.schema import Schema
+from tfctr.storage.paths import as_path
 from tfctr.terminal import logger
 
+Found = tuple[Table, dict[str, str]]  # a table, and its spelling of each column
 _MAX_THREADS = 4
 _WRONG_SCHEMA = "Check that the schema is for this log. `tfctr inspect DATA --label COL` infers one."
 
@@ -96,19 +99,20 @@ class Rows(Opened):
     ) -> None:
         self.schema, self.name, self.skipped = schema, name_of(tables), 0
         self.files = [table.path for table in tables if table.path]
+        self.is_all_files = len(self.files) == len(tables)
         self.source, self._needs_rows, self._skip_bad_rows = source, needs_rows, skip_bad_rows
         self._warned = False
         tables = [table for table in tables if table.columns]  # An empty shard among others is no fault.
         if not tables:
             raise InputError(f"{self.name} is empty: it has no rows.")
         names = list(dict.fromkeys(output.column for output in outputs))
-        self._tables = [(table, match_names(names, table.all_columns)) for table in tables]
+        self.tables = [(table, match_names(names, table.all_columns)) for table in tables]
         self._outputs = [
-            o for o in outputs if o.required or all(o.column in found for _, found in self._tables)
+            o for o in outputs if o.required or all(o.column in found for _, found in self.tables)
         ]
         if sum(o.name.startswith(LABEL) for o in self._outputs) < len(schema.labels):  # All of them, or none.
             self._outputs = [o for o in self._outputs if not o.name.startswith(LABEL)]
-        for table, found in self._tables:
+        for table, found in self.tables:
             self._check_columns(table, found)
             # With no label to lack, an empty line is a row, so that predictions stay beside their rows.
             table.keeps_empty_rows = not needs_rows and {LABEL, WEIGHT, TIME}.isdisjoint(self.columns)
@@ -128,30 +132,30 @@ class Rows(Opened):
     def unread(self) -> list[str]:
         """The columns, of any file, that the schema does not use."""
         unused = (
-            name for table, found in self._tables for name in table.all_columns if name not in found.values()
+            name for table, found in self.tables for name in table.all_columns if name not in found.values()
         )
         return list(dict.fromkeys(unused))
 
     def of_files(self, files: Sequence[Path]) -> Rows | None:
         """These files' rows, or None if all are empty. Opened alone, they could lack the others' columns."""
         part, wanted = copy.copy(self), set(files)
-        part._tables = [(table, found) for table, found in self._tables if table.path in wanted]
-        if not part._tables:
+        part.tables = [(table, found) for table, found in self.tables if table.path in wanted]
+        if not part.tables:
             return None
-        part.name, part.files = name_of([table for table, _ in part._tables]), list(files)
+        part.name, part.files = name_of([table for table, _ in part.tables]), list(files)
         return part
 
     def has(self, column: str) -> bool:
         """Whether any file or table has one of the schema's optional columns."""
-        return any(column in found for _, found in self._tables)
+        return any(column in found for _, found in self.tables)
 
     def files_with(self, column: str) -> list[Path]:
         """The files that have one of the schema's optional columns."""
-        return [table.path for table, found in self._tables if table.path and column in found]
+        return [table.path for table, found in self.tables if table.path and column in found]
 
     def check_output(self, output: str | os.PathLike[str] | None) -> None:
         """Refuse to write a result over one of these files."""
-        if output is not None and any(file.resolve() == Path(output).resolve() for file in self.files):
+        if output is not None and any(file.resolve() == as_path(output).resolve() for file in self.files):
             raise InputError(f"--output would overwrite the input, {output}.")
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
@@ -177,7 +181,7 @@ class Rows(Opened):
         if cause := table.why_absent(name):
             return cause
         for label in self.schema.labels if table.has_header and LABEL in self.columns else ():
-            if label not in found and (others := [other for other, its in self._tables if label in its]):
+            if label not in found and (others := [other for other, its in self.tables if label in its]):
                 return not_one_log(table.name, label, others[0].name)
         if table.has_header:
             features = [f.name for f in self.schema.features if f.name in self.columns]
@@ -202,21 +206,40 @@ class Rows(Opened):
         )
 
     def _batches(self) -> Iterator[tuple[Table, pa.RecordBatch]]:
-        tally = Tally(self._skip_bad_rows)
-        current, converters, weighs = None, [], WEIGHT not in self.columns
-        clicks = not self.schema.positive or LABEL not in self.columns
-        for table, found, raw in run_ahead(self._parts(), min(pa.cpu_count(), _MAX_THREADS)):
+        yield from self.converted(self.tables, tally := self.new_tally())
+        self.conclude(tally)
+
+    def new_tally(self) -> Tally:
+        has_click = not self.schema.positive or LABEL not in self.columns
+        return Tally(self._skip_bad_rows, has_weight=WEIGHT not in self.columns, has_click=has_click)
+
+    def converted(
+        self, tables: Sequence[Found], tally: Tally, top: Table | None = None
+    ) -> Iterator[tuple[Table, pa.RecordBatch]]:
+        """For a piece of a file, `top` is the first piece, whose first rows show how it spells its values."""
+        current, converters = None, []
+        for table, found, raw in run_ahead(self._parts(tables), min(pa.cpu_count(), _MAX_THREADS)):
             if table is not current:
                 current, steps = table, list(self._steps(found))
                 converters = [
                     (o.name, found.get(o.column, o.column), o.converter(table)) for o in self._outputs
                 ]
+                for parse in itertools.islice(self._parts([(top, found)]), 1) if top else ():
+                    convert_rows(parse()[2], converters, self.new_tally())
             tally.unlisted |= dict.fromkeys(name for name in raw.unlisted if name not in found)
             if batch := convert_rows(raw, converters, tally, steps):
                 tally.rows += len(batch)
-                weighs = weighs or bool(batch[WEIGHT].to_numpy().any())
-                clicks = clicks or bool(batch[LABEL].to_numpy().any())
+                tally.has_weight = tally.has_weight or bool(batch[WEIGHT].to_numpy().any())
+                tally.has_click = tally.has_click or bool(batch[LABEL].to_numpy().any())
                 yield table, batch
+
+    def without_tables(self) -> Rows:
+        """What another machine needs to convert a table."""
+        vars(bare := copy.copy(self)).update(source=None, tables=[], files=[])
+        return bare
+
+    def conclude(self, tally: Tally) -> None:
+        """Report on a whole pass, and refuse a log with nothing to train on."""
         self.skipped = tally.skipped
         if not self._warned:
             self._warned = True
@@ -226,12 +249,12 @@ class Rows(Opened):
                 logger.info(f"Read {self.name} as {self.schema.encoding}. --encoding names another.")
         if self._needs_rows and not tally.rows:
             raise InputError(f"{self.name} has no {'good ' * bool(tally.skipped)}rows. {tally.first}".strip())
-        if self._needs_rows and not clicks:
+        if self._needs_rows and not tally.has_click:
             raise InputError(
                 f'{self.name}, column "{self.schema.label}": no row has the value "{self.schema.positive}". '
                 "Pass the value for a click as --positive."
             )
-        if self._needs_rows and not weighs:
+        if self._needs_rows and not tally.has_weight:
             raise InputError(
                 f'{self.name}, column "{self.schema.weight}": every weight is 0, so no row counts.'
             )
@@ -246,17 +269,19 @@ class Rows(Opened):
 
     def _report_absent(self) -> None:
         for name in filter(self.columns.__contains__, self.schema.optional):
-            if lacking := [table for table, found in self._tables if name not in found]:
+            if lacking := [table for table, found in self.tables if name not in found]:
                 logger.info(f'{name_of(lacking)} has no column "{name}", so it is missing there.')
 
-    def _parts(self) -> Iterator[Callable[[], tuple[Table, dict[str, str], RawRows]]]:
+    def _parts(
+        self, tables: Sequence[Found]
+    ) -> Iterator[Callable[[], tuple[Table, dict[str, str], RawRows]]]:
         def parse(table: Table, found: dict[str, str], part: Parse) -> tuple[Table, dict[str, str], RawRows]:
             raw = table.with_partitions(part(), found.values())
             for name in {output.column for output in self._outputs} - found.keys():
                 raw.columns[name] = pa.nulls(len(next(iter(raw.columns.values()))))
             return table, found, raw
 
-        for table, found in self._tables:
+        for table, found in tables:
             present = [found[output.column] for output in self._outputs if output.column in found]
             stored = [name for name in dict.fromkeys(present) if name in table.columns]
             for part in table.parts(stored or table.columns[:1]):

@@ -12,6 +12,7 @@ from typing import Any
 from tfctr.data.files import find_files
 from tfctr.data.formats import foreign
 from tfctr.data.formats.delimited import DelimitedTable
+from tfctr.data.formats.delta import delta_parts, is_delta
 from tfctr.data.formats.jsonl import JsonLinesTable
 from tfctr.data.formats.libsvm import LibsvmTable, is_libsvm
 from tfctr.data.formats.lines import DAMAGED, TextFile, open_bytes, read_head
@@ -22,6 +23,7 @@ from tfctr.data.table_formats import dead_files
 from tfctr.errors import InputError
 from tfctr.names import loosely
 from tfctr.schema import Schema
+from tfctr.storage.paths import ObjectPath
 
 
 class Opened:
@@ -35,9 +37,9 @@ def open_tables(
 ) -> list[Table]:
     """Open a source. The `expected` column names help to find a header. `encoding` is that of text files."""
     parts = _parts_of(source)
-    dead = dead_files([part for part in parts if isinstance(part, Path)])
+    dead = dead_files([part for part in parts if not isinstance(part, Table)])
     tables = [
-        _open_file(part, schema, expected, encoding) if isinstance(part, Path) else part
+        part if isinstance(part, Table) else _open_file(part, schema, expected, encoding)
         for part in parts
         if part not in dead
     ]
@@ -72,8 +74,8 @@ def _parts_of(source: Any) -> list[Path | Table]:
         source = source.source
     if isinstance(source, Table):
         return [source]
-    if isinstance(source, str | os.PathLike):
-        return [*find_files(source)]
+    if isinstance(source, str | os.PathLike | ObjectPath):
+        return delta_parts(source) if is_delta(source) else [*find_files(source)]
     if (table := open_in_memory(source)) is not None:
         return [table]
     if isinstance(source, list | tuple):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -67,6 +69,14 @@ class Table:
     def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
         """The rows in order, as calls that may run on any thread."""
         raise NotImplementedError
+
+    def pieces(self, size: int) -> list[Table]:
+        """The table in parts of about `size` bytes, for other machines. None if only this one can read it."""
+        return []
+
+    def _with(self, **changes: Any) -> Table:
+        vars(piece := copy.copy(self)).update(changes)
+        return piece
 
     def spread(self, columns: Sequence[str], rows: int) -> Iterator[RawRows] | None:
         """About that many rows from all over a large table. None if it is to be read from the top."""

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tfctr.errors import InputError
+from tfctr.storage.buckets import AccessError
 from tfctr.terminal import logger
 
 _NOT_READ = {
-    "_delta_log": "a Delta Lake table",
     ".hoodie": "a Hudi table",
     "metadata/*.metadata.json": "an Iceberg table",
 }
@@ -28,12 +29,22 @@ def dead_files(files: Sequence[Path]) -> set[Path]:
 def _refuse_table_formats(files: Sequence[Path]) -> None:
     """Such a table keeps deleted and overwritten rows in its Parquet files."""
     for folder in sorted({above for file in files for above in file.absolute().parents}):
+        if _has(folder, "_delta_log"):
+            raise InputError(
+                f"{folder} is a Delta Lake table, whose files also hold deleted rows. Pass that folder."
+            )
         for marker, name in _NOT_READ.items():
-            if any(folder.glob(marker)) if "*" in marker else (folder / marker).is_dir():
+            if _has(folder, marker):
                 raise InputError(
                     f"{folder} is {name}, which tfctr does not read: its files also hold deleted rows.\n"
                     "Save its rows as plain Parquet in another folder, or pass them as an Arrow table."
                 )
+
+
+def _has(folder: Path, marker: str) -> bool:
+    with contextlib.suppress(AccessError):  # A bucket's policy may open only the data's own folder.
+        return any(folder.glob(marker)) if "*" in marker else (folder / marker).is_dir()
+    return False
 
 
 def _uncommitted(files: Sequence[Path]) -> set[Path]:
@@ -41,6 +52,7 @@ def _uncommitted(files: Sequence[Path]) -> set[Path]:
     removed = {
         folder / name
         for folder in {file.parent for file in files}
+        if _has(folder, "_committed_[0-9]*")
         for commit in folder.glob("_committed_[0-9]*")
         for name in _removed_by(commit)
     }

@@ -104,6 +104,13 @@ class WholeNumberCheck:
             self.point_zero |= point_zeros > 0
             self._fraction |= point_zeros < len(decimals)
 
+    def merge(self, other: WholeNumberCheck) -> None:
+        self.point_zero, self._fraction = (
+            self.point_zero or other.point_zero,
+            self._fraction or other._fraction,
+        )
+        self._values, self._whole = self._values + other._values, self._whole + other._whole
+
     @property
     def holds(self) -> bool:
         return not self._fraction and (self.point_zero or 2 * self._whole >= self._values)

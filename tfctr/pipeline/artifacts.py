@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import functools
-import hashlib
 import json
 import shutil
 import time
@@ -22,7 +20,7 @@ from filelock import FileLock, Timeout
 
 from tfctr.errors import InputError
 from tfctr.registry import FEATURES, MODELS, TASKS
-from tfctr.strict_json import digest_of
+from tfctr.strict_json import code_digest, digest_of
 from tfctr.terminal import logger
 from tfctr.whole_files import flush
 
@@ -33,11 +31,6 @@ _SIZES_FILE = "sizes.json"
 def key_of(inputs: Any) -> str:
     """The same, for this very code: another release, or an edited checkout, may make something else of it."""
     return digest_of([code_digest(), [kinds.added_source for kinds in (TASKS, MODELS, FEATURES)], inputs])
-
-
-@functools.cache
-def code_digest(package: Path = Path(__file__).parents[1]) -> str:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(package.rglob("*.py")))).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def prepare(job: Job) -> tuple[Examples, DataCheck, Transformed, list[str]]:
     for warning in warnings:
         logger.warning(warning)
     _require_two_labels(job, examples, check)
-    counted = statistics_gen(job.store, examples, job.schema, job.refits)
+    counted = statistics_gen(job.store, examples, job.schema, job.refits, job.workers)
     outdated = job.cluster.share(_outdated_parts(job, examples, check))
     return examples, check, transform(job, examples, counted, outdated), warnings
 

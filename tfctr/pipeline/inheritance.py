@@ -13,7 +13,7 @@ from tfctr.terminal import logger
 # About one run, or the machine that it is on. The schema is kept with the model, and not as an option.
 _NEVER = (
     *("force", "test", "validation", "keep_versions", "unset", "schema", "warm_start"),
-    *("output", "workdir", "tensorboard", "threads", "distribute"),
+    *("output", "workdir", "tensorboard", "threads", "distribute", "cluster", "workers"),
 )
 COLUMN_LISTS = ("ignore", "categorical", "numeric", "multi_valued")
 COLUMN_KINDS = (*COLUMN_LISTS, "sequence")

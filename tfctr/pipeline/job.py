@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tfctr.distributed.workers import Workers
 from tfctr.errors import InputError, TfctrError
 from tfctr.model_names import ModelFunction
 from tfctr.pipeline.artifacts import Store, Timing
@@ -89,6 +90,7 @@ class Job:
     inference: Inference  # which of the schema's features were guessed
     set_aside: list[SetAside] = field(default_factory=list)  # what this run leaves out
     files_set_aside: list[str] = field(default_factory=list)  # the digests of the set-aside files given
+    workers: Workers | None = None  # with --cluster
     only_warns: bool = False  # The leak check and the gate do not stop a run that publishes nothing.
     trains_again: bool = False  # on the rows that `start` has trained on, for a column that it lacks
 
@@ -113,6 +115,14 @@ class Job:
     def has_options_of(self, model: Published) -> bool:
         same_code = self.source_digest == model.training.get("source")
         return same_code and strict_json(self.for_next_run["options"]) == options_of(model.metadata)
+
+    @property
+    def wants_trees(self) -> bool:
+        given = self.settings
+        if given.trees and not self.task.fused_loss:
+            raise InputError("--trees needs one label, of clicks or numbers.")
+        is_open = given.search and not (given.model or given.solver or given.optimizer or given.callbacks)
+        return bool(self.task.fused_loss and is_open) if given.trees is None else given.trees
 
     @property
     def refits(self) -> bool:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from tfctr import terminal
 from tfctr.data.presets import load_schema
+from tfctr.distributed.workers import connected
 from tfctr.errors import InputError
 from tfctr.machine import start_tensorflow
 from tfctr.pipeline.artifacts import Store
@@ -26,6 +27,8 @@ from tfctr.saved_model.published import Published
 from tfctr.serving.lineage import Lineage, options_of, read_lineage
 from tfctr.serving.versions import check_publishable
 from tfctr.settings import Settings
+from tfctr.storage.paths import as_path
+from tfctr.storage.reading import keeping_edges
 from tfctr.strict_json import digest_of
 from tfctr.terminal import logger
 from tfctr.training.cluster import Cluster, find_cluster, worker_number
@@ -47,6 +50,8 @@ def train(data: Any, *, config: str | os.PathLike[str] | None = None, **options:
 def run(data: Any, settings: Settings) -> Result:
     with terminal.messages_shown(), contextlib.ExitStack() as stack:
         worker = settings.distribute and worker_number()
+        if settings.cluster and worker_number() is not None and settings.distribute:
+            raise InputError("--cluster starts its own workers, so it cannot be used beside TF_CONFIG.")
         if settings.output and not worker:  # Only the chief publishes.
             check_publishable(settings.output, settings.keep_versions)
         if settings.output or settings.workdir:
@@ -54,10 +59,12 @@ def run(data: Any, settings: Settings) -> Result:
         else:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfctr-")))
         stack.enter_context((store := Store(folder)).locked())
-        job = dataclasses.replace(open_job(data, settings, store), only_warns=not settings.output)
+        with keeping_edges(store.folder / "objects"):
+            job = dataclasses.replace(open_job(data, settings, store), only_warns=not settings.output)
         from tfctr.pipeline.flow import run_components
 
-        return run_components(job)
+        workers = stack.enter_context(connected(settings.cluster, settings.workers))
+        return run_components(dataclasses.replace(job, workers=workers))
 
 
 def open_job(data: Any, settings: Settings, store: Store) -> Job:
@@ -84,7 +91,7 @@ def open_job(data: Any, settings: Settings, store: Store) -> Job:
         found = schema_gen(data, settings, kept.schema if kept else None, earlier=earlier)
         sources = open_sources(data, found.schema, settings)
     _show_schema(found, settings, kept, store)
-    if Path(settings.output or "/").resolve() in _folders_given(data):
+    if as_path(settings.output or "/").resolve() in _folders_given(data):
         raise InputError(f"--output {settings.output} is the data's folder. Give the model one of its own.")
     left_out, warnings = new_columns(sources["data"].rows.unread, settings, kept)
     inherited = {"options": options, "given_schema": given_schema, "left_out": left_out}
@@ -105,7 +112,7 @@ def open_job(data: Any, settings: Settings, store: Store) -> Job:
 
 def _folders_given(data: Any) -> list[Path]:
     parts = data if isinstance(data, list | tuple) else [data]
-    return [Path(part).resolve() for part in parts if isinstance(part, str | os.PathLike)]
+    return [as_path(part).resolve() for part in parts if isinstance(part, str | os.PathLike)]
 
 
 def _start(settings: Settings) -> Cluster:
@@ -118,7 +125,7 @@ def _start(settings: Settings) -> Cluster:
 def _model_to_continue(settings: Settings, published: Published | None) -> Published | None:
     if not settings.warm_start:
         return None
-    if not settings.output or Path(settings.warm_start).resolve() != Path(settings.output).resolve():
+    if not settings.output or as_path(settings.warm_start).resolve() != as_path(settings.output).resolve():
         return Published(settings.warm_start)
     if published is None:  # A daily job's first day.
         logger.info(f"{settings.output} has no model to continue from yet, so this run starts afresh.")

@@ -16,6 +16,7 @@ from tfctr.data.rows import scoring_schema
 from tfctr.errors import InputError
 from tfctr.schema import Schema
 from tfctr.settings import Settings
+from tfctr.storage.paths import ObjectPath
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,7 @@ class Source:
         states = {file: _state(file) for file in rows.files}
         with ThreadPoolExecutor(4) as pool:
             digests = list(pool.map(_digest, rows.files))
-        parts = source if isinstance(source, list | tuple) else [source]
-        on_disk = all(isinstance(part, str | Path) for part in parts)
+        on_disk = rows.is_all_files
         return cls(rows, digests, digests if on_disk else uuid.uuid4().hex, states, on_disk)
 
     def without(self, digests: set[str]) -> Source | None:
@@ -72,7 +72,7 @@ def open_sources(source: Any, schema: Schema, settings: Settings) -> dict[str, S
 
 
 def _state(path: Path) -> tuple[int, ...]:
-    if not path.exists():
+    if isinstance(path, ObjectPath) or not path.exists():  # Each request for an object names its version.
         return ()
     found = path.stat()
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
@@ -80,7 +80,10 @@ def _state(path: Path) -> tuple[int, ...]:
 
 def _digest(path: Path) -> str:
     """A file's bytes and partition values, so that a renamed or copied file is still the same one."""
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
+    if isinstance(path, ObjectPath):  # The store's own hash needs no download.
+        digest = hashlib.sha256(f"{path.stat().etag} {path.stat().st_size}".encode())
+    else:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
     digest.update(repr(partitions_of(path)).encode())
     return digest.hexdigest()[:32]

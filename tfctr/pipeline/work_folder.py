@@ -7,6 +7,7 @@ from pathlib import Path
 from tfctr.data.own_files import WORK_MARKER
 from tfctr.errors import InputError
 from tfctr.settings import Settings
+from tfctr.storage.paths import as_path, is_url
 
 _OF_FIRST_RELEASE = {
     "artifacts",
@@ -23,7 +24,7 @@ def claim_work_folder(settings: Settings) -> Path:
     folder = settings.work_folder
     try:
         if settings.workdir and not _is_free(folder, settings):
-            folder = folder / ".tfctr" / Path(settings.output or "work").resolve().name
+            folder = folder / ".tfctr" / as_path(settings.output or "work").resolve().name
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o700)
         (folder / WORK_MARKER).touch()
@@ -35,7 +36,8 @@ def claim_work_folder(settings: Settings) -> Path:
 
 
 def _is_free(folder: Path, settings: Settings) -> bool:
-    if any(Path(path or "").resolve().is_relative_to(folder.resolve()) for path in (settings.output, ".")):
+    local = [path for path in (settings.output or "", ".") if not is_url(path)]
+    if any(Path(path).resolve().is_relative_to(folder.resolve()) for path in local):
         return False
     names = {path.name for path in folder.iterdir()} if folder.exists() else set()
     released = names <= _OF_FIRST_RELEASE and (folder / "artifacts" / ".lock").exists()

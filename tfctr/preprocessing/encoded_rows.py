@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,7 +14,8 @@ import numpy as np
 from tfctr.chunks import Chunk, take
 
 SEGMENT_BYTES = 32 * 2**20
-_BLOCKS_A_SEGMENT = 2048
+_BLOCKS_A_SEGMENT, _SEGMENTS_A_SORT, _OPEN_PARTS = 2048, 8, 128
+_STARTS_FILE = "group-starts"
 
 
 class EncodedRows:
@@ -66,7 +68,7 @@ class EncodedRows:
 
     @property
     def is_grouped(self) -> bool:
-        return (self.folder / "group-starts.npy").exists()
+        return (self.folder / _STARTS_FILE).exists()
 
     def sample(self) -> Chunk:
         """One segment's worth of random rows, the same each time."""
@@ -91,15 +93,25 @@ class EncodedRows:
 
     def sort_by_group(self) -> None:
         """Make each group's rows neighbours, so that a pairwise loss finds them in one batch."""
-        order = np.argsort(self.column("groups"), kind="stable")
-        for key, dtype in self.types.items():
-            array, ordered = np.memmap(self.folder / key, dtype, "r"), self.folder / "ordered"
-            with ordered.open("wb") as file:
-                for start in range(0, len(order), self.segment_rows):
-                    file.write(array[order[start : start + self.segment_rows]].data)
-            ordered.replace(self.folder / key)
-        groups = self.column("groups")
-        np.save(self.folder / "group-starts.npy", np.flatnonzero(np.r_[True, groups[1:] != groups[:-1]]))
+        parts = -(-self._rows // (_SEGMENTS_A_SORT * self.segment_rows))  # by the groups' hashes
+        folders = [self.folder / f"part-{part}" for part in range(parts)]
+        for first in range(0, parts, _OPEN_PARTS):
+            with ExitStack() as stack:
+                writers = [
+                    stack.enter_context(self.writer(own)) for own in folders[first : first + _OPEN_PARTS]
+                ]
+                for chunk in self:
+                    places = chunk["groups"].astype(np.int64) % parts - first
+                    for place, append in enumerate(writers):
+                        append(take(chunk, np.flatnonzero(places == place)))
+        with self.writer(self.folder) as append, (self.folder / _STARTS_FILE).open("wb") as starts:
+            done = 0
+            for folder in folders:
+                rows = {key: EncodedRows(folder).column(key) for key in self.types}
+                append(rows := take(rows, np.argsort(rows["groups"], kind="stable")))
+                (done + np.unique(rows["groups"], return_index=True)[1]).tofile(starts)
+                done += len(rows["groups"])
+                shutil.rmtree(folder)
 
     def __iter__(self) -> Iterator[Chunk]:
         return map(self.read, self.in_order())
@@ -114,7 +126,7 @@ class EncodedRows:
         count = max(-(-self._rows // self.segment_rows), at_least)
         starts = np.arange(0, self._rows, max(self._rows // (count * _BLOCKS_A_SEGMENT), 1))
         if self.is_grouped:
-            group_starts = np.load(self.folder / "group-starts.npy")
+            group_starts = np.memmap(self.folder / _STARTS_FILE, np.int64, "r")
             starts = np.unique(group_starts[np.searchsorted(group_starts, starts, "right") - 1])
         blocks = np.stack([starts, np.append(starts[1:], self._rows)], axis=1)
         parts = np.array_split(random.permutation(len(blocks)), min(count, len(blocks)))

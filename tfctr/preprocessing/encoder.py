@@ -74,10 +74,12 @@ class FeatureEncoder:
         with tempfile.TemporaryDirectory(prefix="tfctr-") as folder:
             self.adapt_to(compute_statistics(_batches(rows, self.schema.features), self.schema, Path(folder)))
 
-    def adapt_to(self, statistics: Statistics, numeric_encoding: str = "quantile") -> None:
-        """Learn from statistics. `numeric_encoding` is for the features that name none."""
+    def adapt_to(
+        self, statistics: Statistics, numeric_encoding: str = "quantile", min_count: int | None = None
+    ) -> None:
+        """Learn from statistics. The options are for the features that do not set their own."""
         fitted = {f.name: fit_feature(f, statistics, numeric_encoding) for f in self.schema.features}
-        entries, _ = select_entries(self.schema, statistics)
+        entries, _ = select_entries(self.schema, statistics, min_count=min_count)
         self.set_state(fitted, entries, with_coverage(statistics, self.schema, entries))
         for name, cuts in self.cuts.items():
             cuts.report_training(statistics.of(self.schema[name])["lengths"])

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ import pyarrow.parquet as pq
 
 from tfctr import database
 from tfctr.data import LABEL, TIME, WEIGHT
+from tfctr.distributed.workers import Workers
 from tfctr.errors import InputError
 from tfctr.features.base import Counted, Feature
 from tfctr.features.tokens import POINT_ZERO, WholeNumberCheck
@@ -22,6 +25,7 @@ from tfctr.schema import Schema
 from tfctr.tasks.label import Label, by_label, label_array
 
 FORMAT_VERSION = 1
+_BATCHES_A_TASK = 4
 
 
 class Statistics:
@@ -77,6 +81,10 @@ class _LabelCounter:
         ]
         self._lowest, self._highest = labels.min(initial=self._lowest), labels.max(initial=self._highest)
 
+    def merge(self, other: _LabelCounter) -> None:
+        self._sums, self.all_weights = self._sums + other._sums, self.all_weights + other.all_weights
+        self._lowest, self._highest = min(self._lowest, other._lowest), max(self._highest, other._highest)
+
     def result(self) -> dict[str, Any]:
         mean, mean_square, weight_mean, weighted_mean = self._sums[1:] / (self._sums[0] or 1)
         return {
@@ -87,30 +95,70 @@ class _LabelCounter:
         }
 
 
-def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder: Path) -> Statistics:
-    counters = {feature.name: feature.counter() for feature in schema.features}
-    names = list(counters)
-    owner_of = {feature.name: names.index(feature.vocabulary) for feature in schema.with_vocabulary}
-    unhashed = schema.unhashed
-    whole = {owner: WholeNumberCheck() for owner in owner_of.values()}
-    rows, latest, labels = 0, None, list(map(_LabelCounter, schema.objective.labels))
-    partial_counts = folder / "partial-counts.arrow"
+class _Counters:
+    """All that a pass finds but the ids' counts, which may not fit in memory."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.features = {feature.name: feature.counter() for feature in schema.features}
+        names = list(self.features)
+        self._owner_of = {feature.name: names.index(feature.vocabulary) for feature in schema.with_vocabulary}
+        self._counted = {owner for owner in self._owner_of.values() if names[owner] in schema.unhashed}
+        self.whole = {owner: WholeNumberCheck() for owner in self._owner_of.values()}
+        self.rows, self.latest, self.labels = 0, -np.inf, list(map(_LabelCounter, schema.objective.labels))
+
+    def update(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        """Gives the batch's COUNTS."""
+        self.rows += len(batch)
+        for label in self.labels if LABEL in batch.schema.names else ():
+            label.update(batch)
+        if TIME in batch.schema.names:
+            self.latest = float(batch[TIME].to_numpy().max(initial=self.latest))
+        for name, counter in self.features.items():
+            found = counter.update(batch[name])
+            if (owner := self._owner_of.get(name)) is not None:
+                self.whole[owner].update(found.values)
+                if owner in self._counted:
+                    owners = np.full(len(found.values), owner, np.int32)
+                    yield pa.record_batch([owners, found.values, found.counts], schema=COUNTS)
+
+    def merge(self, other: _Counters) -> None:
+        self.rows, self.latest = self.rows + other.rows, max(self.latest, other.latest)
+        for ours, theirs in zip(self._parts, other._parts, strict=True):
+            ours.merge(theirs)
+
+    @property
+    def _parts(self) -> list[Any]:
+        return [*self.features.values(), *self.whole.values(), *self.labels]
+
+
+def _count_apart(schema: Schema, batches: Sequence[pa.RecordBatch]) -> Iterator[tuple[_Counters, pa.Table]]:
+    """On a worker, which also adds its batches' counts up."""
+    counters = _Counters(schema)
+    counts = pa.Table.from_batches([part for batch in batches for part in counters.update(batch)], COUNTS)
+    summed = counts.group_by(COUNTS.names[:2], use_threads=False).aggregate([("count", "sum")])
+    yield counters, summed.rename_columns(COUNTS.names)
+
+
+def compute_statistics(
+    batches: Iterable[pa.RecordBatch], schema: Schema, folder: Path, workers: Workers | None = None
+) -> Statistics:
+    found, partial_counts, batches = _Counters(schema), folder / "partial-counts.arrow", iter(batches)
     with pa.ipc.new_stream(str(partial_counts), COUNTS) as writer:
+        if workers:
+            groups = iter(lambda: list(itertools.islice(batches, _BATCHES_A_TASK)), [])
+            for own, counts in workers.map(functools.partial(_count_apart, schema), groups):
+                found.merge(own)
+                writer.write_table(counts)
         for batch in batches:
-            rows += len(batch)
-            for label in labels if LABEL in batch.schema.names else ():
-                label.update(batch)
-            if TIME in batch.schema.names and len(batch):
-                latest = float(batch[TIME].to_numpy().max(initial=-np.inf if latest is None else latest))
-            for name, counter in counters.items():
-                found = counter.update(batch[name])
-                if (owner := owner_of.get(name)) is not None:
-                    whole[owner].update(found.values)
-                    if names[owner] in unhashed:
-                        owners = np.full(len(found.values), owner, np.int32)
-                        writer.write_batch(
-                            pa.record_batch([owners, found.values, found.counts], schema=COUNTS)
-                        )
+            for counts in found.update(batch):
+                writer.write_batch(counts)
+    counters, names, whole, rows, labels = (
+        found.features,
+        list(found.features),
+        found.whole,
+        found.rows,
+        found.labels,
+    )
     if not rows:
         raise InputError("There are no rows to learn from.")
 
@@ -125,7 +173,7 @@ def compute_statistics(batches: Iterable[pa.RecordBatch], schema: Schema, folder
         "rows": rows,
         **by_label({own.label.name: own.result() for own in labels}),
         "weight_mean": labels[0].all_weights / rows,
-        "latest_time": latest,
+        "latest_time": found.latest if found.latest > -np.inf else None,
         "features": features,
     }
     (folder / "statistics.json").write_text(json.dumps(summary), encoding="utf-8")

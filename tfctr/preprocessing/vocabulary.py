@@ -50,6 +50,7 @@ def select_entries(
     known: pa.Table | None = None,
     max_age: float | None = None,
     fitted: Mapping[str, Any] | None = None,
+    min_count: int | None = None,
 ) -> tuple[pa.Table, np.ndarray]:
     """The vocabularies' entries, and the position of each among the `known` ones (-1 if it is new).
 
@@ -60,7 +61,7 @@ def select_entries(
     limits = [
         {
             "vocabulary": schema.features.index(feature),
-            "min_count": feature.min_count or default_min_count(statistics.rows),
+            "min_count": feature.min_count or min_count or default_min_count(statistics.rows),
             "max_size": feature.max_size or MAX_SIZE,
         }
         for feature in schema.with_vocabulary

@@ -20,6 +20,7 @@ from tfctr.report.curves import charts
 from tfctr.report.run import PUBLISHED, Run
 from tfctr.report.slices import slices
 from tfctr.settings import Settings
+from tfctr.storage.paths import as_path
 from tfctr.terminal import measure_name
 
 
@@ -27,7 +28,7 @@ def render_page(run: Run, now: datetime) -> str:
     return _template().render(
         run=run,
         now=now,
-        folder=Path(run.job.settings.output or "").resolve().name,
+        folder=as_path(run.job.settings.output or "").resolve().name,
         model=type(run.trained.model).__name__
         if (model := run.trained.settings.model) in MODELS.built_in
         else model,

@@ -12,7 +12,10 @@ import pyarrow.compute as pc
 
 from tfctr import data
 from tfctr.data.ahead import run_ahead
+from tfctr.data.on_cluster import mapped
 from tfctr.data.writing import write_table
+from tfctr.distributed.shipping import Shipped
+from tfctr.distributed.workers import Workers
 from tfctr.errors import InputError
 from tfctr.machine import start_tensorflow
 from tfctr.names import listed, match_names
@@ -20,8 +23,9 @@ from tfctr.preprocessing.catalogue import has_items, read_items
 from tfctr.preprocessing.inference import infer_schema
 from tfctr.schema import Schema
 from tfctr.serving.columns import check_top, exclusions, request_columns, user_schema
-from tfctr.serving.folders import PathLike
+from tfctr.serving.folders import PathLike, resolve
 from tfctr.serving.metadata import assets_path, read_schema
+from tfctr.storage.reading import local_copy
 from tfctr.terminal import logger, progress
 
 _USERS_AT_ONCE = 1024
@@ -34,6 +38,7 @@ def write_predictions(
     keep: Sequence[str],
     skip_bad_rows: bool,
     encoding: str | None = None,
+    workers: Workers | None = None,
 ) -> None:
     schema = read_schema(model).read_with(encoding=encoding)
     task = schema.objective
@@ -44,27 +49,43 @@ def write_predictions(
     in_training = match_names([name for _, name in schema.roles], rows.unread)
     if unused := [name for name in rows.unread if name not in in_training.values()]:
         logger.info(f"The model does not read the column(s) {listed(unused)}.")
-    start_tensorflow(bulk=True)
-    from tfctr.saved_model.predictor import load
-
-    predictor = load(model)
+    version = local_copy(resolve(model))
+    load = (
+        Shipped(workers, _load, version, version.rglob("*"))
+        if workers
+        else functools.cache(lambda: _load(version))
+    )
 
     def predict(batch: pa.RecordBatch) -> pa.RecordBatch:
         return pa.record_batch(
-            {**{n: batch[data.kept(n)] for n in keep}, **task.named(predictor.predict_batch(batch))}
+            {**{n: batch[data.kept(n)] for n in keep}, **task.named(load().predict_batch(batch))}
         )
+
+    if workers:
+        predicted: Iterator[pa.RecordBatch] = (result for _, result in mapped(rows, predict, workers))
+    else:
+        load()
+        predicted = run_ahead((functools.partial(predict, batch) for batch in rows), threads=1)
 
     def results() -> Iterator[pa.RecordBatch]:
         result = None
         with progress("Predicting") as advance:
-            for result in run_ahead((functools.partial(predict, batch) for batch in rows), threads=1):
+            for result in predicted:
                 yield result
                 advance(len(result))
         if result is None:  # No rows still get a header.
             yield pa.record_batch({**{n: pa.array([], pa.string()) for n in keep}, **no_rows})
 
     write_table(results(), output)
-    predictor.encoder.report_cuts()
+    if not workers:
+        load().encoder.report_cuts()
+
+
+def _load(model: PathLike) -> Any:
+    start_tensorflow(bulk=True)
+    from tfctr.saved_model.predictor import load
+
+    return load(model)
 
 
 def write_recommendations(
@@ -89,10 +110,7 @@ def write_recommendations(
     )
     rows.check_output(output)
     lists = exclude and _list_column(source, exclude, whole, skip_bad_rows)
-    start_tensorflow(bulk=True)
-    from tfctr.saved_model.predictor import load
-
-    predictor = load(model)
+    predictor = _load(model)
 
     def results() -> Iterator[pa.RecordBatch]:
         first = 1

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -26,9 +27,10 @@ from tfctr.saved_model.weights import as_served
 from tfctr.serving import versions
 from tfctr.serving.columns import generated_rows, request_columns
 from tfctr.serving.folders import PathLike, model_folder
-from tfctr.serving.lineage import Lineage, changing_lineage
+from tfctr.serving.lineage import Lineage
 from tfctr.serving.metadata import ASSETS, assets_path, read_metadata, write_metadata
 from tfctr.serving.staging import staging_folder
+from tfctr.storage.paths import as_path, is_url
 
 _WARMUP_ROWS = 16
 
@@ -58,13 +60,18 @@ def export(
         keep: Afterwards delete all but this many of the newest versions, and those with a label.
         last_check: Is given the folder's lineage just before publishing, and may raise to prevent that.
     """
-    directory = Path(directory)
+    directory = as_path(directory)
     quantization.check_kind(quantize)
     versions.check_publishable(directory, keep)
     check_pair(model, encoder.layout)
     try:
         with contextlib.ExitStack() as stack:
-            staged = stack.enter_context(staging_folder(directory))
+            local = (
+                Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfctr-")))
+                if is_url(directory)
+                else directory
+            )
+            staged = stack.enter_context(staging_folder(local))
             validator = stack.enter_context(contextlib.closing(InfraValidator())) if validate else None
             with as_served(model, quantize) as weights:
                 about = {**(metadata or {}), **_describe(model, encoder), "quantize": quantize}
@@ -74,10 +81,7 @@ def export(
                 _write_assets(staged / ASSETS, encoder, about, extra_files or {}, catalogue)
                 if validator:
                     validator.check(staged, model, encoder, catalogue)
-            with changing_lineage(directory) as lineage:
-                if last_check:
-                    last_check(lineage)
-                version = versions.publish(staged)
+            version = versions.publish_checked(staged, directory, last_check)
     except (OSError, tf.errors.ResourceExhaustedError, tf.errors.UnknownError) as error:
         bad_path = isinstance(
             error, PermissionError | NotADirectoryError | FileExistsError | FileNotFoundError

@@ -28,6 +28,7 @@ from tfctr.serving.columns import (
 )
 from tfctr.serving.folders import PathLike, resolve
 from tfctr.serving.metadata import assets_path, read_metadata
+from tfctr.storage.reading import local_copy
 
 
 class Predictor:
@@ -112,7 +113,7 @@ class ExportPredictor(Predictor):
             self._scorer = BulkScorer(self.model, self.encoder)
         except NotRebuildable:
             with reading(self.version):
-                self._saved = tf.saved_model.load(str(self.version))
+                self._saved = tf.saved_model.load(str(local_copy(self.version)))
             self._scorer = BulkScorer(self._saved.score, self.encoder)
 
     @cached_property

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 class Published:
     def __init__(self, path: PathLike) -> None:
         self.version = resolve(path)
-        self.assets: Path = assets_path(self.version)
         self.metadata = read_metadata(self.version)
         self.schema = Schema.from_config(self.metadata["schema"])
         self.key: str = self.metadata["export_id"]
@@ -34,6 +33,10 @@ class Published:
     @classmethod
     def newest_in(cls, directory: PathLike) -> Published | None:
         return cls(directory) if list_versions(directory) else None
+
+    @cached_property
+    def assets(self) -> Path:
+        return assets_path(self.version)
 
     @cached_property
     def predictor(self) -> ExportPredictor:

@@ -21,6 +21,7 @@ from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.saved_model.weights import stored_weights
 from tfctr.serving.folders import GRAPH_FILE, PathLike, resolve
 from tfctr.serving.metadata import ASSETS, read_metadata
+from tfctr.storage.reading import local_copy
 
 _READERS: dict[str, Callable[[Path], Any]] = {
     **dict.fromkeys(["encoder.json", "statistics.json"], lambda file: json.loads(file.read_bytes())),
@@ -44,6 +45,7 @@ def restore(path: PathLike) -> tuple[keras.Model, FeatureEncoder]:
 def check_whole(version: Path) -> None:
     """Name a version with a file that is missing or cut short. Nothing is kept in memory."""
     with reading(version):
+        version = local_copy(version)
         SavedModel.FromString((version / GRAPH_FILE).read_bytes()).meta_graphs[0]
         weights = tf.train.load_checkpoint(str(version / "variables" / "variables"))
         weights.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH")  # It is written last.
@@ -54,7 +56,7 @@ def check_whole(version: Path) -> None:
 
 def restore_encoder(version: Path) -> FeatureEncoder:
     with reading(version):
-        return FeatureEncoder.load(version / ASSETS)
+        return FeatureEncoder.load(local_copy(version) / ASSETS)
 
 
 def restore_model(version: Path, metadata: Mapping[str, Any], encoder: FeatureEncoder) -> keras.Model:

@@ -14,6 +14,7 @@ from tfctr.errors import InputError
 from tfctr.layers.embedding import STAND_INS, FeatureEmbedding
 from tfctr.models.calling import use_float32
 from tfctr.saved_model.quantization import quantize_table, widen
+from tfctr.storage.reading import local_copy
 
 
 @contextlib.contextmanager
@@ -37,7 +38,7 @@ def as_served(model: keras.Model, quantize: str | None) -> Iterator[list[Any]]:
 
 def stored_weights(version: Path) -> Iterator[tf.Tensor]:
     """A version's weights, one at a time."""
-    prefix = str(version / "variables" / "variables")
+    prefix = str(local_copy(version) / "variables" / "variables")
     dtypes = tf.train.load_checkpoint(prefix).get_variable_to_dtype_map()
 
     def read(name: str) -> tf.Tensor | None:

@@ -22,19 +22,20 @@ from tfctr.serving.folders import (
     numbered,
     require_model_folder,
 )
+from tfctr.storage.paths import as_path, is_url
 
 _LOCK_FILE = ".deployment.lock"
 
 
 def model_name(path: PathLike) -> str:
     """The name that a model folder, or a version in it, is served under."""
-    directory = model_folder(Path(path))
+    directory = model_folder(as_path(path))
     deployed = read_deployment(directory)
     return deployed.name if deployed else re.sub(r"[^A-Za-z0-9_-]", "_", directory.name)
 
 
 def read_labels(directory: PathLike) -> dict[str, int]:
-    deployed = read_deployment(Path(directory))
+    deployed = read_deployment(as_path(directory))
     return deployed.labels if deployed else {}
 
 
@@ -43,7 +44,7 @@ def deploy(directory: PathLike, labels: Mapping[str, int | None] | None = None) 
 
     Other labels stay. An existing `compose.yaml` is yours to edit, and is left alone.
     """
-    directory, changes = Path(directory), dict(labels or {})
+    directory, changes = as_path(directory), dict(labels or {})
     require_model_folder(directory)
     check_deployable(directory)
     for label in changes:
@@ -58,6 +59,11 @@ def deploy(directory: PathLike, labels: Mapping[str, int | None] | None = None) 
 
 def check_deployable(directory: Path) -> None:
     """Raise InputError unless the deployment files may be written, and the versions moved."""
+    if is_url(directory):
+        raise InputError(
+            f"{directory} is in a bucket, where labels and deployment files are not kept. Point the server "
+            "at it, or at a copy: see docs/storage.md."
+        )
     ownership.require_writable(directory)
     deployment_files.require_own_files(directory)
     ownership.require_own_versions(directory)

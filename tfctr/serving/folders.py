@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from tfctr.errors import InputError
+from tfctr.storage.paths import ObjectPath, as_path
 
-PathLike = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]  # A string may be an s3:// or gs:// address.
 GRAPH_FILE = "saved_model.pb"
 ARCHIVE = "tfctr-archive"  # In a deployed folder, the versions that the server is not to load.
 PRUNED_FILE = "tfctr-pruned"  # In a version that is deleted as soon as no server can be using it.
@@ -36,7 +37,9 @@ def all_numbered(directory: Path) -> list[Path]:
 
 def list_versions(directory: PathLike) -> list[Path]:
     """The versions in a model folder, archived ones too, oldest first. A missing folder has none."""
-    return [path for path in all_numbered(Path(directory)) if is_version(path) and not is_pruned(path)]
+    if isinstance(folder := as_path(directory), ObjectPath):
+        folder.list_all()
+    return [path for path in all_numbered(folder) if is_version(path) and not is_pruned(path)]
 
 
 def version_at(path: Path) -> Path | None:
@@ -56,7 +59,7 @@ def model_folder(path: Path) -> Path:
 
 def resolve(path: PathLike) -> Path:
     """The newest version in a model folder, or the version that `path` names."""
-    path = Path(path)
+    path = as_path(path)
     if version := version_at(path):
         return version
     if versions := list_versions(path):

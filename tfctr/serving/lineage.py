@@ -7,6 +7,7 @@ and a folder that has no record yet gets one. The entry outlives a version that 
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,10 +22,13 @@ from tfctr.errors import InputError, check_format_version
 from tfctr.registry import DEFAULT_MODELS
 from tfctr.serving.folders import PathLike, list_versions
 from tfctr.serving.metadata import read_metadata
+from tfctr.storage.buckets import ConflictError, StorageError
+from tfctr.storage.paths import ObjectPath, as_path
 from tfctr.whole_files import replacing
 
 FORMAT_VERSION = 1
 LINEAGE_FILE = "lineage.json"
+_MOST_CONFLICTS = 20
 
 
 @dataclass(frozen=True)
@@ -143,7 +147,8 @@ class Lineage:
 
 def read_lineage(directory: PathLike) -> Lineage:
     """The record, brought up to date with the versions that are in the folder."""
-    lineage, versions = _stored(Path(directory) / LINEAGE_FILE), list_versions(directory)
+    versions = list_versions(folder := as_path(directory))
+    lineage = _stored(folder / LINEAGE_FILE)
     if not any(map(lineage.entry_of, versions)):  # The folder was emptied, so its history starts anew.
         lineage = Lineage()
     for version in versions:
@@ -161,11 +166,31 @@ def read_lineage(directory: PathLike) -> Lineage:
 @contextlib.contextmanager
 def changing_lineage(directory: PathLike) -> Iterator[Lineage]:
     """The record, which nothing else changes meanwhile. It is saved at the end, with any new version."""
+    if isinstance(folder := as_path(directory), ObjectPath):
+        before = copy.deepcopy(lineage := read_lineage(folder.fresh()))
+        yield lineage
+        _merge_in_bucket(folder, before, lineage)
+        return
     with FileLock(Path(directory, ".lineage.lock").resolve(), is_singleton=True):
         lineage = read_lineage(directory)
         yield lineage
         _write(lineage, directory)
         _write(read_lineage(directory), directory)
+
+
+def _merge_in_bucket(folder: Any, before: Lineage, after: Lineage) -> None:
+    """A bucket has no lock. The changes go into the present record, unless another run replaces it first."""
+    for _ in range(_MOST_CONFLICTS):
+        with contextlib.suppress(ConflictError):
+            file = (folder := folder.fresh()) / LINEAGE_FILE
+            stat, lineage = file.stat() if file.is_file() else "create", read_lineage(folder)
+            for name in ("refused", "readmitted"):
+                old, new, present = (getattr(own, name) for own in (before, after, lineage))
+                kept = [item for item in present if item in new or item not in old]
+                setattr(lineage, name, kept + [item for item in new if item not in old and item not in kept])
+            file.write(_text_of(lineage).encode(), stat)
+            return
+    raise StorageError(f"{folder / LINEAGE_FILE} keeps being changed by other runs. Run again later.")
 
 
 def record_lineage(directory: PathLike) -> None:
@@ -253,7 +278,11 @@ def _stored(file: Path) -> Lineage:
 
 
 def _write(lineage: Lineage, directory: PathLike) -> None:
+    with replacing(Path(directory, LINEAGE_FILE)) as partial:
+        partial.write_text(_text_of(lineage), encoding="utf-8")
+
+
+def _text_of(lineage: Lineage) -> str:
     stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(lineage)}
     del stored["served"]
-    with replacing(Path(directory, LINEAGE_FILE)) as partial:
-        partial.write_text(json.dumps(stored, indent=1), encoding="utf-8")
+    return json.dumps(stored, indent=1)

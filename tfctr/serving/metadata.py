@@ -8,6 +8,7 @@ from typing import Any
 from tfctr.errors import InputError, check_format_version
 from tfctr.schema import Schema
 from tfctr.serving.folders import PathLike, resolve
+from tfctr.storage.reading import local_copy
 
 FORMAT_VERSION = 1
 ASSETS = "assets.extra"
@@ -15,8 +16,8 @@ METADATA_FILE = "tfctr.json"
 
 
 def assets_path(path: PathLike) -> Path:
-    """The `assets.extra` folder of a version, or of a model folder's newest version."""
-    return resolve(path) / ASSETS
+    """The `assets.extra` folder of a version, or of a model folder's newest version. It is local."""
+    return local_copy(resolve(path)) / ASSETS
 
 
 def write_metadata(assets: Path, metadata: Mapping[str, Any]) -> None:
@@ -26,7 +27,7 @@ def write_metadata(assets: Path, metadata: Mapping[str, Any]) -> None:
 
 def read_metadata(path: PathLike) -> dict[str, Any]:
     """The schema and the model's config, beside whatever `export` was given as `metadata`."""
-    file = assets_path(path) / METADATA_FILE
+    file = resolve(path) / ASSETS / METADATA_FILE
     try:
         metadata = json.loads(file.read_bytes())
     except FileNotFoundError:

@@ -4,10 +4,11 @@ import contextlib
 import errno
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from tfctr.errors import InputError
-from tfctr.serving import deployment, deployment_files, ownership
+from tfctr.serving import bucket_versions, deployment, deployment_files, ownership
 from tfctr.serving.folders import (
     PRUNED_FILE,
     PathLike,
@@ -20,17 +21,29 @@ from tfctr.serving.folders import (
 )
 from tfctr.serving.lineage import Lineage, changing_lineage, read_lineage, record_lineage
 from tfctr.serving.staging import staging_folder
+from tfctr.storage.paths import ObjectPath, as_path
 from tfctr.terminal import logger
 from tfctr.whole_files import flush
 
-__all__ = ["check_keep", "check_publishable", "list_versions", "prune", "publish", "resolve", "rollback"]
+__all__ = [
+    "check_keep",
+    "check_publishable",
+    "list_versions",
+    "prune",
+    "publish",
+    "publish_checked",
+    "resolve",
+    "rollback",
+]
 
 
 def check_publishable(directory: PathLike, keep: int | None = None) -> None:
     """Raise InputError if a new version, or the pruning after it, would be refused. Nothing is changed."""
-    directory = Path(directory)
+    directory = as_path(directory)
     check_keep(keep)
-    ownership.require_writable(directory)
+    (bucket_versions.check_writable if isinstance(directory, ObjectPath) else ownership.require_writable)(
+        directory
+    )
     refuse_part_of_model_folder(directory)
     read_lineage(directory)
     if deployment_files.read_deployment(directory):
@@ -56,18 +69,36 @@ def publish(staged: Path) -> Path:
     return version
 
 
+def publish_checked(staged: Path, directory: Path, check: Callable[[Lineage], None] | None) -> Path:
+    """Publish unless `check` raises on the folder's lineage, and record the version."""
+    if isinstance(directory, ObjectPath):
+        version = bucket_versions.publish(
+            staged, directory, lambda: check and check(read_lineage(directory.fresh()))
+        )
+        record_lineage(directory.fresh())
+        return version
+    with changing_lineage(directory) as lineage:
+        if check:
+            check(lineage)
+        return publish(staged)
+
+
 def rollback(directory: PathLike, to: int | None = None) -> Path:
     """Publish an earlier version again under a new number: `to`, or else the model before the current one.
 
     Nothing is deleted, and a running server switches over as it does for any new version.
     """
     check_publishable(directory)
-    ownership.require_own_versions(Path(directory))
-    replaced = int(resolve(directory).name)
-    with changing_lineage(directory) as lineage, staging_folder(Path(directory)) as staged:
-        source = _previous(Path(directory), lineage) if to is None else find_version(directory, to)
-        shutil.copytree(source, staged, copy_function=_link_or_copy, dirs_exist_ok=True)
-        version = publish(staged)
+    ownership.require_own_versions(folder := as_path(directory))
+    replaced = int(resolve(folder).name)
+    with changing_lineage(folder) as lineage:
+        source = _previous(folder, lineage) if to is None else find_version(folder, to)
+        if isinstance(folder, ObjectPath):
+            version = bucket_versions.publish(source, folder)
+        else:
+            with staging_folder(folder) as staged:
+                shutil.copytree(source, staged, copy_function=_link_or_copy, dirs_exist_ok=True)
+                version = publish(staged)
     logger.info(f"Version {version.name} is version {source.name} again.")
     for label, number in deployment.read_labels(directory).items():
         if number == replaced:
@@ -85,6 +116,10 @@ def prune(directory: PathLike, keep: int) -> list[Path]:
     """
     check_publishable(directory, keep)
     record_lineage(directory)
+    if isinstance(folder := as_path(directory), ObjectPath):
+        for version in (old := list_versions(folder.fresh())[:-keep]):
+            bucket_versions.delete(version)
+        return old
     with deployment.changing_versions(Path(directory)):
         labelled = deployment.read_labels(directory).values()
         old = [version for version in list_versions(directory)[:-keep] if number_of(version) not in labelled]

@@ -63,13 +63,6 @@ def sampled_candidate(given: Settings, task: Task, accelerated: bool) -> Setting
     return None
 
 
-def wants_trees(given: Settings, task: Task) -> bool:
-    if given.trees and not task.fused_loss:
-        raise InputError("--trees needs one label, of clicks or numbers.")
-    is_open = given.search and not (given.model or given.solver or given.optimizer or given.callbacks)
-    return bool(task.fused_loss and is_open) if given.trees is None else given.trees
-
-
 def _fuses(given: Settings, task: Task, accelerated: bool) -> bool:
     applies = bool(task.fused_loss) and kind_of(given.model).can_fuse(given)
     if given.solver == "gibbs":

@@ -12,17 +12,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tfctr.chunks import Chunk
 from tfctr.data.ahead import run_ahead
+from tfctr.distributed.shipping import Shipped
+from tfctr.distributed.workers import Workers
 from tfctr.errors import TrainingError
 from tfctr.machine import free_memory
 from tfctr.models.kind import kind_of
 from tfctr.models.network import SMALL_UNITS
 from tfctr.preprocessing.encoded_rows import EncodedRows
+from tfctr.preprocessing.encoder import FeatureEncoder
 from tfctr.settings import Settings
 from tfctr.solvers import FusedSolver
 from tfctr.solvers.gibbs import GibbsSampler, memory_needed
@@ -35,6 +38,7 @@ from tfctr.training.callbacks import Callbacks
 from tfctr.training.checkpoints import Checkpoints
 from tfctr.training.cluster import Cluster
 from tfctr.training.data import Transformed
+from tfctr.training.engines.on_cluster import ClusterEngine
 from tfctr.training.engines.one_thread import graph_engine
 from tfctr.training.loop import Engine, History, Loop, Schedule
 from tfctr.training.warm_start import WarmStart
@@ -62,6 +66,7 @@ class Fitter:
     scratch: Path
     cluster: Cluster = dataclasses.field(default_factory=Cluster)
     warm_start: WarmStart | None = None
+    workers: Workers | None = None
     is_sample: bool = False  # of a large log, for its search
 
     @property
@@ -205,6 +210,16 @@ class Fitter:
                     threads,
                     settings.l2_scaling == "frequency",
                 )
+            elif self._trains_on_workers(settings):
+                recipe = functools.partial(_remade, self._shipped_encoder, settings)
+                engine = ClusterEngine(
+                    model,
+                    task,
+                    new_optimizer(settings),
+                    settings.batch_size or 1,
+                    recipe,
+                    cast("Workers", self.workers),
+                )
             else:
                 engine = graph_engine(model, task, new_optimizer(settings), settings)
         if self.warm_start:
@@ -215,6 +230,16 @@ class Fitter:
             mean = self.data.encoder.statistics["weighted_label_mean"]
             model.bias.assign([task.shift_for_mean(np.zeros(1), None, mean) - math.log(settings.downsample)])
         return engine
+
+    def _trains_on_workers(self, settings: Settings) -> bool:
+        """Not on a local cluster: TensorFlow's workers listen on every address, and one process is faster."""
+        is_open = not (settings.callbacks or self.is_sample or self.cluster.strategy)
+        return bool(self.workers and not self.workers.is_local and is_open)
+
+    @cached_property
+    def _shipped_encoder(self) -> Shipped:
+        assert self.workers
+        return Shipped(self.workers, FeatureEncoder.load, self.data.folder, self.data.folder.iterdir())
 
     def _schedule(self, settings: Settings) -> Schedule:
         rows = len(self.data.train)
@@ -231,3 +256,7 @@ class Fitter:
             self.is_small or settings.solver == "graph"
         )  # On many rows, AdaGrad's last steps are short.
         return Schedule((settings.epochs or 1) * per_epoch, per_epoch, patience, averages)
+
+
+def _remade(encoder: Shipped, settings: Settings) -> tuple[Any, Any]:
+    return Builder(encoder()).build(settings), new_optimizer(settings)

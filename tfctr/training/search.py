@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tfctr.errors import TrainingError
+from tfctr.errors import TrainingError, WorkerLostError
 from tfctr.machine import free_memory
 from tfctr.model_names import options_of_model
 from tfctr.models.kind import kind_of
@@ -47,6 +47,7 @@ _MOST_SLOTS_TO_SAMPLE = 4_000_000  # On more, Gibbs sampling outlasts the rest o
 # Shares of the loss. Less than the first is the validation rows' noise.
 _REAL_GAIN, _SAMPLING_MARGIN, _LARGE_GAIN = 2e-4, 2e-3, 4e-3
 _FEWEST_TRIALS, _FEWEST_CHECKS = 3, 4
+_LEAST_BATCH = 512  # In the budget, a smaller batch counts as this many rows.
 
 
 class Walk:
@@ -155,7 +156,7 @@ def search(fitter: Fitter, given: Settings) -> Fit:
                 fitter, given, start, [] if network and kind.refines_default else moves_for(start), bar
             )
         except TrainingError as error:
-            if best is None:
+            if best is None or isinstance(error, WorkerLostError):
                 raise
             logger.info(f"Gave up {describe(fitter, start)}. {error}")
             continue
@@ -225,7 +226,8 @@ def _best_fit(
         # A walk that still gains much is far from its end, whatever it has cost.
         gains_much = walk.loss < walk.best_loss - _LARGE_GAIN * abs(walk.loss)
         best, failures = (fit, 0) if walk.is_better else (best, failures + 1)
-        budget -= len(fitter.data.train) * fitter.data.task.copies * history.points[-1][0]
+        by_step = max(_LEAST_BATCH / (start.batch_size or 1), 1) if start.solver == "graph" else 1
+        budget -= len(fitter.data.train) * fitter.data.task.copies * history.points[-1][0] * by_step
         is_behind = best.history.best_loss > bar and failures >= 2
         if is_behind or (budget <= 0 and not gains_much and trial >= _FEWEST_TRIALS):
             break

@@ -65,11 +65,13 @@ class DelimitedTable(TextTable):
                 waiting = []
             if rest := block.data[end:]:
                 waiting.append(Block(rest, block.path, block.first_line + block.data.count(b"\n", 0, end)))
-        yield from (functools.partial(self._parse, block, columns) for block in waiting)
+        yield from (
+            functools.partial(self._parse, block, columns, not self._file.has_end) for block in waiting
+        )
 
     def _blocks(self, size: int) -> Iterator[Block]:
         for block in read_blocks(self._file, size, self._as_csv):
-            if (skip := self._header.lines + 1 - block.first_line) > 0:
+            if (skip := self._header.lines + 1 - block.first_line) > 0 and self._file.has_top:
                 rest = block.data.split(b"\n", skip)[-1]
                 block = Block(rest, block.path, block.first_line + skip)
             if block.data:

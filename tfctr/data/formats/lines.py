@@ -7,6 +7,7 @@ import lzma
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,15 @@ WholeRows = Callable[[bytes, bool], tuple[bytes, bytes]]
 class TextFile:
     path: Path
     encoding: str | None = None  # None is UTF-8.
+    span: tuple[int, int] | None = None  # Only the lines that start in this range of bytes.
+
+    @property
+    def has_top(self) -> bool:
+        return not (self.span and self.span[0])
+
+    @property
+    def has_end(self) -> bool:
+        return not self.span or self.span[1] >= self.path.stat().st_size
 
     @property
     def can_seek(self) -> bool:
@@ -39,13 +49,26 @@ class TextFile:
 
     def open(self) -> pa.NativeFile:
         """The text, as UTF-8."""
-        return pa.transcoding_input_stream(open_bytes(self.path), self.encoding or "utf-8", "utf-8")
+        stream = open_bytes(self.path)
+        if self.span:
+            start, stop = map(self._next_line_start, self.span)
+            stream = stream.get_stream(start, stop - start)
+        return pa.transcoding_input_stream(stream, self.encoding or "utf-8", "utf-8")
+
+    def _next_line_start(self, offset: int) -> int:
+        if not offset:
+            return 0
+        with self.path.open("rb") as file:
+            file.seek(offset - 1)
+            if len(rest := file.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:
+                raise InputError(f"{self.path} has no line feed after byte {offset:,}.")
+        return offset - 1 + len(rest)
 
 
 @dataclass
 class Block:
     data: bytes  # Every line ends with "\n".
-    path: Path
+    path: Any  # for messages
     first_line: int
 
     def where(self, offset: int) -> str:
@@ -65,11 +88,17 @@ def compression_of(path: Path) -> str | None:
     return _COMPRESSIONS.get(path.suffix.lower())
 
 
+def open_raw(path: Path) -> pa.NativeFile:
+    return pa.OSFile(str(path)) if isinstance(path, Path) else pa.PythonFile(path.open("rb"), "r")
+
+
 def open_bytes(path: Path) -> pa.NativeFile:
     try:
         if compression_of(path) == "xz":  # Arrow has no codec for it.
-            return pa.input_stream(lzma.open(path), compression=None)
-        return pa.input_stream(pa.OSFile(str(path)), compression=compression_of(path))
+            return pa.input_stream(
+                lzma.open(path if isinstance(path, Path) else path.open("rb")), compression=None
+            )
+        return pa.input_stream(open_raw(path), compression=compression_of(path))
     except OSError as error:
         raise InputError(f"{path} cannot be opened: {error}.") from None
 
@@ -114,7 +143,7 @@ def read_blocks(
     file: TextFile, size: int, whole_rows: WholeRows = lambda data, last: (data, b"")
 ) -> Iterator[Block]:
     """Blocks of about `size` bytes."""
-    path = file.path
+    path = file.path if file.has_top or not file.span else f"{file.path} from byte {file.span[0]:,}"
     pieces: list[bytes] = []
     held, line = 0, 1
 
@@ -134,6 +163,8 @@ def read_blocks(
             raise InputError(f"{path}, line {line:,} opens a quote that is never closed. Close or remove it.")
         pieces, held = [rest], 0
     if data := b"".join(pieces):
+        if not file.has_end and whole_rows(data, False)[1]:
+            raise InputError(f"{path} has a quoted value that goes on in the next piece.")
         yield Block(whole_rows(data, True)[0], path, line)
 
 

@@ -12,21 +12,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tfctr.data.formats.lines import open_raw
 from tfctr.data.table import Parse, RawRows, Table, numbered, raw_rows, rows_per_batch
-from tfctr.errors import InputError
+from tfctr.errors import InputError, TfctrError
 from tfctr.values.columns import CATEGORY, declared_by
 
 _SAMPLED_GROUPS = 16
-
+_COMPRESSION = 4  # A byte of Parquet usually holds about this many of text.
 _PANDAS_CATEGORY = "categorical"
 
 
 class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
+        self.path, self.name, self._file = path, str(path), path
         with self._open() as file:
             schema, self._groups, self._rows = file.schema_arrow, file.num_row_groups, file.metadata.num_rows
-        self.columns = schema.names
+        self.columns, self._own_groups = schema.names, list(range(self._groups))
         self._declared = {field.name: declared_by(field.type) for field in schema}
         # Arrow gives a categorical column of integers back as plain integers.
         for column in (schema.pandas_metadata or {}).get("columns", ()):
@@ -35,6 +36,11 @@ class ParquetTable(Table):
 
     def declared(self, column: str) -> str | None:
         return self._declared.get(column)
+
+    def pieces(self, size: int) -> list[Table]:
+        count = int(np.clip(round(self._file.stat().st_size * _COMPRESSION / size), 1, max(self._groups, 1)))
+        groups = np.array_split(self._own_groups, count)
+        return [self._with(_file=self._file.absolute(), _own_groups=own.tolist()) for own in groups]
 
     def spread(self, columns: Sequence[str], rows: int) -> Iterator[RawRows] | None:
         if self._groups < _SAMPLED_GROUPS or self._rows < _SAMPLED_GROUPS * rows:
@@ -54,7 +60,9 @@ class ParquetTable(Table):
     def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
         with self._open() as file:
             start = 0
-            for batch in file.iter_batches(_batch_rows(file.metadata), columns=columns, use_threads=False):
+            for batch in file.iter_batches(
+                _batch_rows(file.metadata), self._own_groups, columns, use_threads=False
+            ):
                 yield functools.partial(raw_rows, batch.select(columns), numbered(self.name, "row", start))
                 start += len(batch)
 
@@ -62,11 +70,13 @@ class ParquetTable(Table):
     def _open(self) -> Iterator[pq.ParquetFile]:
         try:
             # Buffered and not read ahead, so that memory does not follow the size of a row group.
-            with pa.OSFile(self.name) as stream:
+            with open_raw(self._file) as stream:
                 # Spark's INT96 times would otherwise be nanoseconds, which overflow after the year 2262.
                 yield pq.ParquetFile(
                     stream, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
                 )
+        except TfctrError:
+            raise
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"{self.name} is a cut-off or damaged Parquet file: {error}") from None
 

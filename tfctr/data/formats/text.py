@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 from tfctr.data.formats.lines import Block, TextFile, line_bytes, read_blocks, read_windows
@@ -20,6 +22,17 @@ class TextTable(Table):
     def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
         for block in self._blocks(self._block_bytes):
             yield functools.partial(self._parse, block, columns)
+
+    def pieces(self, size: int) -> list[Table]:
+        whole, file = (
+            self._file.path.stat().st_size,
+            dataclasses.replace(self._file, path=self._file.path.absolute()),
+        )
+        count = max(round(whole / size), 1) if file.can_seek else 1
+        spans = itertools.pairwise(whole * i // count for i in range(count + 1))
+        return [
+            self._with(_file=dataclasses.replace(file, span=span if count > 1 else None)) for span in spans
+        ]
 
     def spread(self, columns: Sequence[str], rows: int) -> Iterator[RawRows] | None:
         size, rows = self._file.path.stat().st_size, rows_to_sample(rows, self._line_bytes)

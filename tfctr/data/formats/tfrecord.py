@@ -18,6 +18,7 @@ from tfctr.data.formats.memory import to_arrow
 from tfctr.data.table import Parse, RawRows, Table, numbered, raw_rows, rows_per_batch
 from tfctr.errors import InputError
 from tfctr.names import match_names
+from tfctr.storage.reading import local_file
 from tfctr.values.columns import plain
 
 _HEAD_RECORDS = 1000
@@ -56,6 +57,9 @@ class TFRecordTable(Table):
         for start, records in self._records(self._batch_rows):
             yield functools.partial(self._parse, records, start, columns)
 
+    def pieces(self, size: int) -> list[Table]:
+        return [self._with(_file=self._file.absolute())]
+
     def _note_kinds(self, record: bytes) -> None:
         example = _decode(record)
         for name, feature in example.features.feature.items() if example else ():
@@ -66,9 +70,10 @@ class TFRecordTable(Table):
         compression = "GZIP" if compression_of(self._file) else ""
         start = 0
         try:
-            for batch in tf.data.TFRecordDataset(str(self._file.absolute()), compression).batch(count):
-                yield start, batch.numpy()
-                start += len(batch)
+            with local_file(self._file) as file:
+                for batch in tf.data.TFRecordDataset(str(file), compression).batch(count):
+                    yield start, batch.numpy()
+                    start += len(batch)
             if compression:  # TensorFlow takes a gzip stream that stops between records for a whole one.
                 with open_bytes(self._file) as stream:
                     while stream.read(2**20):

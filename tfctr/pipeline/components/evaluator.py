@@ -9,16 +9,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from tfctr.chunks import Chunk
+from tfctr.chunks import Chunk, thinned
+from tfctr.data import GROUP
 from tfctr.evaluation import gate, scoring
 from tfctr.evaluation.evidence import Signal, usual_signal
 from tfctr.evaluation.raw_sample import RawSample, positive_rows
+from tfctr.features.strings import fingerprint_column
 from tfctr.models.scorer import Scorer
 from tfctr.pipeline.components.example_gen import Examples
 from tfctr.pipeline.components.example_validator import DataCheck, describe_fault
 from tfctr.pipeline.components.trainer import Trained
 from tfctr.pipeline.job import Job
-from tfctr.pipeline.rows.keys import GATE
+from tfctr.pipeline.rows.keys import GATE, mix
 from tfctr.pipeline.rows.splitting import FEWEST_TO_GATE
 from tfctr.preprocessing.catalogue import OWN_ITEM, load_task
 from tfctr.preprocessing.datasets import encode_chunk
@@ -29,7 +31,7 @@ from tfctr.tasks.label import Label
 from tfctr.training.data import Transformed
 from tfctr.training.downsampling import weigh_negatives
 
-HELD_OUT = "held out"
+HELD_OUT, MOST_SCORED = "held out", 4_000_000
 # Of the loss. On the validation rows, a candidate is scored before it has trained on all of its rows.
 _HANDICAP = 0.03
 
@@ -66,7 +68,9 @@ def evaluator(
         if name == gate_rows or (name == "test" and has_test):
             batches = _raw_rows(examples, name)
             if name == gate_rows:
-                result.sample = RawSample(task, examples.rows[name], data.encoder.layout.num_slots)
+                result.sample = RawSample(
+                    task, min(examples.rows[name], MOST_SCORED), data.encoder.layout.num_slots
+                )
                 batches = result.sample.watch(batches)
             result.scored[name] = scoring.score(task, predict, _encoded(batches, name, data, data.encoder))
     if has_test and not test_is_unseen:
@@ -246,9 +250,18 @@ def _has_new_names(examples: Examples, published: Published) -> bool:
 
 
 def _raw_rows(examples: Examples, name: str) -> Iterator[pa.RecordBatch]:
-    if name == "test":
-        return examples.batches(name)
-    return (batch.filter(splits == GATE) for batch, splits in examples.split_batches() if GATE in splits)
+    """Of very many rows, the same share of each batch, since all that are scored stay in memory."""
+    held_out = (batch.filter(splits == GATE) for batch, splits in examples.split_batches() if GATE in splits)
+    batches = examples.batches(name) if name == "test" else held_out
+    if (share := MOST_SCORED / max(examples.rows[name], 1)) >= 1:
+        return batches
+
+    def thin(batch: pa.RecordBatch) -> pa.RecordBatch:
+        if GROUP in batch.schema.names:  # A group may lie in several batches.
+            return batch.filter(mix(fingerprint_column(batch[GROUP]).view(np.uint64)) < share * 2**64)
+        return batch.take(thinned(len(batch), round(len(batch) * share)))
+
+    return filter(len, map(thin, batches))
 
 
 def _rows_at(examples: Examples, places: np.ndarray) -> Iterator[pa.RecordBatch]:

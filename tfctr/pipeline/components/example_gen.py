@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,8 +13,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfctr.data import TIME, WEIGHT
+from tfctr.data import GROUP, TIME, WEIGHT
 from tfctr.data.ahead import read_ahead
+from tfctr.data.on_cluster import mapped
 from tfctr.data.table import BATCH_ROWS
 from tfctr.errors import InputError
 from tfctr.evaluation.raw_sample import positive_rows
@@ -33,6 +35,7 @@ from tfctr.pipeline.rows.keys import (
     LabelKeys,
     RowKeys,
     keys_of,
+    placed,
     read_batches,
 )
 from tfctr.pipeline.rows.recognition import KEYS_FILE
@@ -176,15 +179,20 @@ def _read_log(folder: Path, job: Job) -> tuple[RowKeys, list[Part]]:
     parts: list[Part] = []
     digests = dict(zip(source.rows.files, source.digests, strict=True))
     with _writing_rows(folder) as write, progress("Reading") as advance:
-        for table, batches in itertools.groupby(source.rows.with_tables(), lambda pair: pair[0]):
+        keyed = mapped(source.rows, functools.partial(_with_keys, job.schema), job.workers)
+        for table, batches in itertools.groupby(keyed, lambda pair: pair[0]):
             first, fingerprint = rows, 0
-            for _, batch in batches:
-                write(batch, keys := keys_of(batch, job.schema, rows, len(parts)))
+            for _, (batch, keys) in batches:
+                write(batch, placed(keys, rows, len(parts), GROUP in batch.schema.names))
                 rows, fingerprint = rows + len(batch), (fingerprint + _sum_of(keys)) % 2**64
                 advance(len(batch))
             name, digest = (part_name(table.path), digests[table.path]) if table.path else (table.name, "")
             parts.append(Part(name, digest or f"{fingerprint:016x}", rows - first, fingerprint))
     return RowKeys(folder / KEYS_FILE), parts
+
+
+def _with_keys(schema: Schema, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    return batch, keys_of(batch, schema)
 
 
 def _sum_of(keys: pa.RecordBatch) -> int:
@@ -196,8 +204,7 @@ def _test_part(folder: Path, job: Job) -> list[int] | None:
     if "test" not in job.sources:
         return None
     sums = [
-        (len(batch), _sum_of(keys_of(batch, job.schema, 0, 0)))
-        for batch in read_batches(folder / "test.arrow")
+        (len(batch), _sum_of(keys_of(batch, job.schema))) for batch in read_batches(folder / "test.arrow")
     ]
     return [sum(column) % 2**64 for column in zip(*sums, strict=True)]
 

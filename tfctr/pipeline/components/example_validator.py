@@ -54,10 +54,10 @@ def example_validator(job: Job, examples: Examples) -> DataCheck:
     with tempfile.TemporaryDirectory(dir=job.store.folder) as scratch:
         logged = RowKeys(examples.artifact.path / recognition.KEYS_FILE)
         logged.splits.tofile(splits := Path(scratch, "splits"))
-        keys, used = RowKeys(logged.file, splits), np.count_nonzero(logged.splits <= GATE)
+        keys, used = RowKeys(logged.file, splits), logged.count()
         if model and (job.trains_again or not job.start or job.start.key != model.key):
             recognition.mark_seen(keys, examples.parts, model, job.store)
-        rows = int(np.count_nonzero(keys.splits <= GATE))
+        rows = keys.count()
         check = DataCheck(list(new_parts(keys, examples.parts)), rows, all_new=rows == used)
         if model and _can_read(model, job):
             check.columns = model.newest_columns

@@ -37,7 +37,7 @@ def pusher(
 ) -> Path:
     settings = job.settings
     skills = {name: skill.value for name, skill in evaluation.skills.items() if skill.low > 0}
-    options = settings.get_config()
+    options = {name: value for name, value in settings.get_config().items() if name != "cluster"}
     # An export travels, and the folders that it was made in are nobody's business.
     options |= {name: Path(str(options[name])).name for name in _PATHS if name in options}
     metadata = {

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tfctr.data import TIME
 from tfctr.data.ahead import read_ahead
+from tfctr.distributed.workers import Workers
 from tfctr.pipeline.artifacts import Artifact, Store
 from tfctr.pipeline.components.example_gen import Examples
 from tfctr.pipeline.rows.keys import TRAIN, VALIDATION
@@ -18,7 +19,9 @@ from tfctr.schema import Schema
 from tfctr.terminal import progress
 
 
-def statistics_gen(store: Store, examples: Examples, schema: Schema, with_validation: bool) -> Artifact:
+def statistics_gen(
+    store: Store, examples: Examples, schema: Schema, with_validation: bool, workers: Workers | None = None
+) -> Artifact:
     """`with_validation` if the last fit learns from the validation share too, whose ids then need rows."""
     last_split = VALIDATION if with_validation else TRAIN
 
@@ -30,7 +33,7 @@ def statistics_gen(store: Store, examples: Examples, schema: Schema, with_valida
                 advance(len(batch))
 
     def build(folder: Path) -> dict[str, Any]:
-        return {"rows": compute_statistics(read_ahead(batches()), schema, folder).rows}
+        return {"rows": compute_statistics(read_ahead(batches()), schema, folder, workers).rows}
 
     return store.get("StatisticsGen", [examples.artifact.key, with_validation], build)
 

@@ -77,7 +77,7 @@ def trainer(job: Job, data: Transformed) -> Trained | None:
         warm_start = WarmStart(start, earlier.path if earlier else None, data.old_rows) if start else None
         discard_if_damaged(scratch := folder / "scratch")
         scratch.mkdir(exist_ok=True)
-        fitter = Fitter(data, builder, rows, scratch, cluster, warm_start)
+        fitter = Fitter(data, builder, rows, scratch, cluster, warm_start, job.workers)
         fit, model, calibrators = _train(fitter, settings, job, folder)
         shutil.rmtree(scratch)
         chosen = fit.settings.get_config("Model", "Training")
@@ -113,7 +113,6 @@ def trainer(job: Job, data: Transformed) -> Trained | None:
 
 def _train(fitter: Fitter, given: Settings, job: Job, folder: Path) -> tuple[Fit, CTRModel, list[Calibrator]]:
     data, refit = fitter.data, job.refits
-    wants_trees = defaults.wants_trees(given, data.task)
     if strategy := fitter.cluster.strategy:
         logger.info(f"Each batch is shared among {strategy.num_replicas_in_sync} devices.")
     searches, fit = given.search and fitter.can_search, None
@@ -131,7 +130,7 @@ def _train(fitter: Fitter, given: Settings, job: Job, folder: Path) -> tuple[Fit
     ]
     engine, model = fit.engine, _finished(fit.engine, fit, fitter)
     blender = (
-        _blender(fitter, calibrators[0], given, job) if wants_trees and fitter.cluster.is_chief else None
+        _blender(fitter, calibrators[0], given, job) if job.wants_trees and fitter.cluster.is_chief else None
     )
     if fitter.validation:
         logger.info(f"Best: {describe(fitter, fit.settings)}, at epoch {fit.history.best_epoch:.3g}.")

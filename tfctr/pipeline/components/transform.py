@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tfctr.chunks import Chunk, take
 from tfctr.data.ahead import run_ahead
+from tfctr.distributed.shipping import Shipped
+from tfctr.distributed.workers import Workers
 from tfctr.errors import InputError
 from tfctr.models.kind import FEW_ROWS
 from tfctr.pipeline.artifacts import Artifact
@@ -40,7 +42,7 @@ _RECENT_ROWS = 200_000
 
 def transform(job: Job, examples: Examples, counted: Artifact, outdated: Sequence[str]) -> Transformed:
     """`outdated` has the digests of the parts from before a change in the click rate."""
-    schema, start = job.schema, job.start
+    schema, start, has_trees = job.schema, job.start, job.wants_trees
     settings = job.settings.only(
         "seed", "negative_rate", "downsample", "forget_after", "item", "item_features"
     )
@@ -56,9 +58,13 @@ def transform(job: Job, examples: Examples, counted: Artifact, outdated: Sequenc
             np.save(folder / OLD_ROWS_FILE, old_rows)
         else:
             encoder = FeatureEncoder(schema)
-            encoder.adapt_to(statistics, numbers)
+            # Trees tell an id that was seen once from a new one, and a small log has room for them all.
+            encoder.adapt_to(statistics, numbers, 1 if has_trees and statistics.rows <= FEW_ROWS else None)
         encoder.save(folder)
-        about = _encode_splits(folder, examples, encoder, settings, start, _recent(examples, outdated))
+        encoded = _encoded(examples, encoder, folder, job.workers)
+        about = _encode_splits(
+            folder, examples, encoded, encoder, settings, start, _recent(examples, outdated)
+        )
         bounds = _bounds(encoder, start) if job.task.standardises_labels else None
         return {
             **about,
@@ -67,7 +73,9 @@ def transform(job: Job, examples: Examples, counted: Artifact, outdated: Sequenc
             **{name: examples.about[name] for name in ("validation_by", "label_means")},
         }
 
-    artifact = job.store.get("Transform", [counted.key, start and start.key, settings.given, outdated], build)
+    artifact = job.store.get(
+        "Transform", [counted.key, start and start.key, settings.given, outdated, has_trees], build
+    )
     return Transformed(artifact.path, artifact.about, job.settings.negatives)
 
 
@@ -104,14 +112,27 @@ def _recent(examples: Examples, outdated: Sequence[str]) -> Iterator[np.ndarray]
         return in_time & ~np.array(parts)[keys["part"]]
 
     count = sum(int(recent(keys).sum()) for keys in examples.keys.batches(VALIDATION))
-    share = _RECENT_ROWS / count if 0 < count < np.count_nonzero(examples.keys.splits <= VALIDATION) else 0
+    share = _RECENT_ROWS / count if 0 < count < examples.keys.count(VALIDATION) else 0
     random = np.random.default_rng(0)
     return (recent(keys) & (random.random(len(keys["row"])) < share) for keys in examples.keys.batches(BAD))
+
+
+def _encoded(
+    examples: Examples, encoder: FeatureEncoder, folder: Path, workers: Workers | None
+) -> Iterator[Chunk]:
+    batches = (batch for batch, _ in examples.split_batches())
+    if workers is None:
+        return run_ahead(
+            (functools.partial(encode_chunk, encoder.encode, batch) for batch in batches), threads=1
+        )
+    shipped = Shipped(workers, FeatureEncoder.load, folder, list(folder.iterdir()))
+    return workers.map(lambda batch: [encode_chunk(shipped().encode, batch)], batches)
 
 
 def _encode_splits(
     folder: Path,
     examples: Examples,
+    encoded: Iterator[Chunk],
     encoder: FeatureEncoder,
     settings: Settings,
     start: Published | None,
@@ -129,8 +150,7 @@ def _encode_splits(
                 start.training.get("calibration") or start.predictor.model.calibration.numpy().tolist()
             )
 
-    def prepared(batch: pa.RecordBatch) -> Chunk:
-        chunk = encode_chunk(encoder.encode, batch)
+    def prepared(chunk: Chunk) -> Chunk:
         if "weights" in chunk:
             chunk["weights"] = chunk["weights"] / np.float32(summary["weight_mean"])
         if task.standardises_labels:
@@ -141,10 +161,11 @@ def _encode_splits(
         return chunk
 
     def parts() -> Iterator[tuple[str, Chunk]]:
-        random, first = np.random.default_rng(settings.seed), 0
-        jobs = (lambda b=batch, s=splits: (prepared(b), s) for batch, splits in examples.split_batches())
-        every = zip(run_ahead(jobs, threads=1), recent, examples.keys.batches(BAD), strict=True)
-        for (chunk, splits), is_recent, keys in every:
+        random, first, all_splits = np.random.default_rng(settings.seed), 0, examples.keys.splits
+        for chunk, is_recent, keys in zip(
+            map(prepared, encoded), recent, examples.keys.batches(BAD), strict=True
+        ):
+            splits = np.array(all_splits[first : first + len(is_recent)])
             kept = catalogue.positives(chunk) if settings.item else np.ones(len(splits), bool)
             if settings.downsample < 1:
                 kept = (chunk["labels"] > 0) | (random.random(len(splits)) < settings.downsample)
@@ -171,7 +192,8 @@ def _encode_splits(
         for name, chunk in parts():
             if name != "validation" or not examples.has_file("validation"):
                 writers[name](chunk)
-        for chunk in map(prepared, examples.batches("validation") if examples.has_file("validation") else ()):
+        for batch in examples.batches("validation") if examples.has_file("validation") else ():
+            chunk = prepared(encode_chunk(encoder.encode, batch))
             if settings.item:
                 chunk = take(chunk, np.flatnonzero(catalogue.positives(chunk)))
             # The file is not sampled, and the score is still that of the sampled rows.

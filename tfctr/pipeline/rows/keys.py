@@ -46,6 +46,12 @@ class RowKeys:
         """The keys of the rows whose split is at most `up_to`. By default, those that are still in use."""
         return map(_arrays, self.filtered(up_to))
 
+    def count(self, up_to: int = GATE) -> int:
+        return sum(
+            int(np.count_nonzero(self.splits[i : i + 2**24] <= up_to))
+            for i in range(0, len(self.splits), 2**24)
+        )
+
     def query(self, sql: str, *values: Any, earlier: Earlier | None = None) -> Iterator[Keys]:
         """The result of SQL about `keys`, the rows in use. For a second scan of them, it names `again`.
 
@@ -104,11 +110,13 @@ def read_batches(path: Path) -> Iterator[pa.RecordBatch]:
         yield from pa.ipc.open_stream(file)
 
 
-def keys_of(batch: pa.RecordBatch, schema: Schema, first_row: int, part: int) -> pa.RecordBatch:
+def keys_of(batch: pa.RecordBatch, schema: Schema) -> pa.RecordBatch:
+    """As for the first rows of a log."""
+
     def column(name: str, default: int) -> np.ndarray:
         return batch[name].to_numpy() if name in batch.schema.names else np.full(len(batch), default)
 
-    rows = np.arange(first_row, first_row + len(batch))
+    rows = np.arange(len(batch))
     units = fingerprint_column(batch[GROUP]) if GROUP in batch.schema.names else rows
     # Optional features are no part of a row's identity, so that it is the same row after a column is added.
     required = [feature for feature in schema.features if feature.name not in schema.optional]
@@ -123,8 +131,16 @@ def keys_of(batch: pa.RecordBatch, schema: Schema, first_row: int, part: int) ->
     for name in filter(batch.schema.names.__contains__, schema.optional):
         bits = _hashed(batch, [schema[name]])
         content += np.where(_is_missing(batch, schema[name]), 0, bits).astype(np.uint64)
-    columns = rows, np.full(len(batch), part), identity, content, units.view(np.uint64), column(TIME, 0)
+    columns = rows, np.zeros(len(batch), np.int32), identity, content, units.view(np.uint64), column(TIME, 0)
     return pa.record_batch([*columns, labels, weights], schema=KEYS)
+
+
+def placed(keys: pa.RecordBatch, first_row: int, part: int, has_groups: bool) -> pa.RecordBatch:
+    rows = np.arange(first_row, first_row + len(keys))
+    own = {"row": rows, "part": np.full(len(keys), part)} | (
+        {} if has_groups else {"unit": rows.view(np.uint64)}
+    )
+    return pa.record_batch([own.get(name, keys[name]) for name in KEYS.names], schema=KEYS)
 
 
 def mix(bits: np.ndarray) -> np.ndarray:

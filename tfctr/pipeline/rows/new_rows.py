@@ -52,7 +52,7 @@ def sample_by_day(job: Job, examples: Examples, keys: RowKeys, model: Published)
     """The days in order, each as its files."""
     encoder, random = model.predictor.encoder, np.random.default_rng(0)
     task = load_task(model.assets, encoder, job.settings.negatives)
-    count, spans = int(np.count_nonzero(keys.splits <= GATE)), spans_of(examples.parts)
+    count, spans = keys.count(), spans_of(examples.parts)
     scored_share = _MOST_SCORED / count / task.copies
 
     def add(found: NewRows, batch: pa.RecordBatch, rows: np.ndarray) -> None:

@@ -53,7 +53,7 @@ class Splitter:
 
     def split(self, keys: RowKeys, repeats: Repeats | None, validate: bool) -> Cut:
         """Divide the rows that are in use. `repeats` is None where each row is known to be its own event."""
-        rows = int(np.count_nonzero(keys.splits == TRAIN))
+        rows = keys.count(TRAIN)
         if self.by_group and rows >= _FEWEST_TO_VALIDATE:
             self._check_groups(keys)
         cut = self._cut(keys, rows) if validate and rows >= _FEWEST_TO_VALIDATE else Cut()

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfctr.backend.internals import all_layers
 from tfctr.chunks import Chunk, batch_of
-from tfctr.errors import TrainingError
+from tfctr.errors import WorkerLostError
 from tfctr.models import CTRModel
 from tfctr.preprocessing.datasets import keras_arguments
 from tfctr.tasks.base import Task
@@ -76,7 +76,7 @@ class GraphEngine:
                 loss += sum(float(run(batch)) for batch in batches)
             except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
                 cause = error.message.partition("\n")[0]
-                raise TrainingError(
+                raise WorkerLostError(
                     f"Another worker was lost ({cause}). Start all of them again to resume."
                 ) from None
             rows += len(chunk["ids"])

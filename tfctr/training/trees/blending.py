@@ -12,7 +12,6 @@ from scipy import optimize
 from tfctr.chunks import Chunk, batch_of, take, thinned
 from tfctr.layers import Slots
 from tfctr.layers.trees import COUNT, BoostedTrees
-from tfctr.machine import available_cpus
 from tfctr.models import CTRModel
 from tfctr.settings import Settings
 from tfctr.terminal import logger
@@ -49,11 +48,7 @@ class Blender:
         self._calibrator, self._data, self._earlier = calibrator, calibrator.data, earlier
         self._task, self._layout, self._seed = self._data.task, self._data.encoder.layout, settings.seed
         objective = "binary" if self._task.fused_loss == "logistic" else "l2"
-        self._options = {
-            "objective": objective,
-            "seed": settings.seed,
-            "num_threads": settings.threads or available_cpus(),
-        }
+        self._options = {"objective": objective, "seed": settings.seed}
         self._gap = 0.0
         self._best: _Trial | None = None
         self._counters = self._count("train")

@@ -45,6 +45,7 @@ def grow(
         "lambda_l2": 5,
         "min_data_in_leaf": 10,
         "use_missing": False,
+        "num_threads": 1,  # On cores that other jobs use too, OpenMP's threads take up to 50 times as long.
         "force_col_wise": True,  # Otherwise it times two ways, and a run would not repeat.
         "deterministic": True,
         "verbosity": -1,
