@@ -19,12 +19,24 @@ PADDING = -1
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """One field: ids `0..size-1`, in `slots` columns of the batch.
+    """One field of a batch: the ids `0..size-1`, in `slots` columns.
 
-    `shares` names another field whose table rows this one uses. The first `reserved` ids (missing,
-    unseen) may never occur in training, so their rows start at zero and not at random. An encoder
-    sets `fingerprint` to a hash of what the ids stand for, by which `export` notices another encoder.
-    `history` marks an ordered list, whose last slot is the latest. Parallel lists give it the same name.
+    Args:
+        name: The field's name, which is unique in its layout.
+        size: The number of ids.
+        slots: The number of columns that it fills in a batch, such as a list's maximum length.
+        shares: The name of another field whose table rows this one uses.
+        reserved: How many leading ids (missing, unseen) may never occur in training. Their rows are
+            initialised to zero and not at random.
+        fingerprint: A hash of what the ids stand for. The encoder sets it, so that `export` can detect a
+            model that was built for another encoder.
+        history: Marks an ordered list, whose last slot is the latest. Parallel lists use the same name here.
+
+    Examples:
+        >>> import tfctr
+        >>> viewed = tfctr.Field("viewed", 100, slots=20, shares="item", history="viewed")
+        >>> tfctr.FeatureLayout([tfctr.Field("item", 100), viewed])
+        FeatureLayout(2 fields, 21 slots, 100 rows)
     """
 
     name: str
@@ -37,11 +49,15 @@ class Field:
 
 
 class FeatureLayout:
-    """The fields of a batch, in order. Takes `Field`s, or plain sizes for fields of one slot.
+    """The fields of a batch, in order, and where each one's rows are in the embedding table.
 
-    >>> layout = FeatureLayout([Field("item", 10), Field("history", 10, slots=3, shares="item"), 4])
-    >>> layout.num_rows, layout.offsets.tolist(), layout.slot_fields.tolist()
-    (14, [0, 0, 10], [0, 1, 1, 1, 2])
+    Args:
+        fields: `Field`s, or plain sizes for fields of one slot.
+
+    Examples:
+        >>> layout = FeatureLayout([Field("item", 10), Field("history", 10, slots=3, shares="item"), 4])
+        >>> layout.num_rows, layout.offsets.tolist(), layout.slot_fields.tolist()
+        (14, [0, 0, 10], [0, 1, 1, 1, 2])
     """
 
     def __init__(self, fields: Iterable[Field | int]) -> None:

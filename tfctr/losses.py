@@ -13,14 +13,20 @@ Tensor = Any
 
 @keras.saving.register_keras_serializable("tfctr")
 class PairwiseLogistic(keras.losses.Loss):
-    """The mean of softplus(s_j - s_i) over the pairs of one group with label_i > label_j.
+    """A pairwise ranking loss: the mean of softplus(s_j - s_i) over a group's pairs with label_i > label_j.
 
     `y_true` is `[batch, 2]`: the label, and the number of the row's group within the batch. `y_pred` holds
-    raw scores. With sample weights the mean is weighted, and a pair weighs √(w_i w_j): a weight that a
-    group's rows share is the group's, and a row of weight 0 is in no pair.
+    raw scores. With sample weights the mean is weighted, and a pair has the weight √(w_i w_j). So a weight
+    that all rows of a group share is the group's weight, and a row of weight 0 is in no pair.
 
-    >>> round(float(PairwiseLogistic()([[1, 0], [0, 0], [0, 1]], [[2.0], [2.0], [9.0]])), 4)
-    0.6931
+    Args:
+        name: The loss's name in Keras logs.
+        reduction: As for `keras.losses.Loss`. The loss is already one number for the whole batch.
+        dtype: The type of the computation. By default Keras's float type.
+
+    Examples:
+        >>> round(float(PairwiseLogistic()([[1, 0], [0, 0], [0, 1]], [[2.0], [2.0], [9.0]])), 4)
+        0.6931
     """
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None) -> Tensor:

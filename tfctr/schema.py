@@ -28,17 +28,32 @@ _OWN = " For one of your own, first import the file that defines it."
 
 @dataclass(frozen=True, kw_only=True)
 class Schema:
-    """The label, the features, and the columns that steer training.
+    """The columns of a log: the label, the features, and the columns that control training.
 
-    `weight`, `group` and `time` name columns, which may be features too. `columns` names, in order, the
-    columns of a file with no header. `training_only` maps features to the value that they take when serving.
-    `optional` names features that a file may lack, such as a column that was added later. `positive` is the
-    label's value for a click, where that is not 1. `encoding` is that of text files, where it is not UTF-8.
-    With `trials`, the label counts successes out of that column.
+    Args:
+        label: The column to predict, or several.
+        features: The model's inputs, such as `Categorical("site")`.
+        task: "binary", "regression", "ranking", "multiclass", or the name of your own `Task`. Several labels
+            take one task for all, or one each, as in "binary,regression".
+        weight: The column of sample weights.
+        trials: The column of impression counts. The label then counts the clicks among them.
+        group: The column that groups rows, such as a user or query id. It may also be a feature.
+        time: The column that orders the rows in time. It may also be a feature.
+        columns: The column names, in order, of a file with no header.
+        training_only: Features that requests lack, each mapped to the value that it takes when serving.
+        optional: Features that a file may lack, such as a column that was added later.
+        positive: The label's value for a click, if it is not 1.
+        encoding: The encoding of text files, if it is not UTF-8.
+        nested: Maps a label to the label that it requires, as in `{"purchase": "click"}`. If it is left out,
+            `train` infers it.
+        classes: The classes of a multiclass label. If they are left out, `train` infers them.
 
-    `label` may be several columns. `task` is then one for all, or one each, as in "binary,regression", and
-    `nested` maps a label to the one that it occurs only with. `classes` are those of a multiclass label.
-    `train` finds these two where they are left out.
+    Examples:
+        >>> import tfctr
+        >>> features = [tfctr.Categorical("site"), tfctr.Numeric("price")]
+        >>> tfctr.Schema(label="click", features=features).save("schema.toml")
+        >>> tfctr.Schema.load("schema.toml")["price"].kind
+        'numeric'
     """
 
     label: Name | tuple[Name, ...] | None = None
@@ -144,13 +159,13 @@ class Schema:
 
     @property
     def predicted(self) -> str:
-        """In words that differ where two models' outputs do."""
+        """The labels, task and classes as text, which differs if two models' outputs do."""
         classes = f" of {', '.join(self.classes)}" * bool(self.classes)
         return f'"{",".join(self.labels)}" ({self.objective.name}{classes})'
 
     @property
     def roles(self) -> list[tuple[str, str]]:
-        """Each column that steers training, after its role."""
+        """(role, column) for the label, weight, trials, group and time columns."""
         return [(role, name) for role in ROLES for name in column_names(getattr(self, role) or ())]
 
     @property
@@ -190,10 +205,12 @@ class Schema:
         return _build(cls, {**options, "features": features}, "The schema")
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the schema as a TOML file."""
         write_toml(path, self.get_config())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Schema:
+        """Read a schema from a TOML file."""
         config = read_toml(path)
         try:
             return cls.from_config(config)

@@ -169,7 +169,15 @@ def _option(section: str, kind: Kind, help_text: str, default: Any = None) -> An
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The options of `tfctr train`. One left at None is chosen from the data."""
+    """The options of `tfctr train`. One left at None is chosen from the data.
+
+    Examples:
+        >>> import tfctr
+        >>> settings = tfctr.Settings(label="click", model="fm", embedding_dim=8)
+        >>> settings.save("fm.toml")
+        >>> tfctr.Settings.of("fm.toml", epochs=3).embedding_dim
+        8
+    """
 
     label: str | Sequence[str] | None = _option(
         "Data",

@@ -29,12 +29,23 @@ TRIALS = "__trials__"  # No batch keeps it: see `CountedRows`.
 class Output:
     name: str
     column: str
-    converter: Callable[[Table], Convert]  # Each file gets its own, which may learn that file's spellings.
+    converter: Callable[[Table], Convert]  # Each file gets its own, which may adapt to that file's formats.
     required: bool = True
 
 
 def kept(name: str) -> str:
-    """The name, in a batch, of a column passed through by `keep`."""
+    """The name that a batch gives to a column passed through by `read(keep=...)`.
+
+    Args:
+        name: The column's name in the log.
+
+    Examples:
+        >>> import tfctr
+        >>> schema = tfctr.Schema(features=[tfctr.Categorical("site")])
+        >>> [batch] = tfctr.data.read({"site": ["a"], "request": [17]}, schema, keep=["request"])
+        >>> batch[tfctr.data.kept("request")].to_pylist()
+        [17]
+    """
     return f"__kept__{name}"
 
 

@@ -58,18 +58,19 @@ def read(
     """Open a log for reading in batches.
 
     Args:
-        source: A path, glob or folder, a DataFrame, an Arrow table, a dict of columns, a list of row dicts,
-            a `tf.data.Dataset` of dicts, or a list of these.
+        source: A path, glob or folder, a DataFrame, an Arrow table, a dict of columns, a list of row dicts, a
+            `tf.data.Dataset` of dicts, or a list of these.
         schema: What the columns are. libffm and libsvm files need none.
         labels: Whether to read the label, weight, group and time. None reads those that are there.
         keep: Columns to pass through untouched, each under `kept(name)`.
         skip_bad_rows: Count and skip bad rows, where the default is to stop at the first.
         serving: Read only the features that a request holds.
 
-    >>> from tfctr import Categorical, Schema
-    >>> schema = Schema(label="click", features=[Categorical("site")])
-    >>> [batch.to_pydict() for batch in read({"site": [7, None], "click": ["yes", "no"]}, schema)]
-    [{'site': ['7', ''], '__label__': [1.0, 0.0]}]
+    Examples:
+        >>> from tfctr import Categorical, Schema
+        >>> schema = Schema(label="click", features=[Categorical("site")])
+        >>> [batch.to_pydict() for batch in read({"site": [7, None], "click": ["yes", "no"]}, schema)]
+        [{'site': ['7', ''], '__label__': [1.0, 0.0]}]
     """
     if schema is None:
         schema = source.schema if isinstance(source, Rows) else _own_schema(source)
@@ -86,7 +87,25 @@ def read(
 
 
 class Rows(Opened):
-    """The rows of a source, in order, as `pyarrow.RecordBatch`es. It can be iterated any number of times."""
+    """The rows of a source, in order, as `pyarrow.RecordBatch`es. It can be iterated any number of times.
+
+    Get one from `read`, which supplies the arguments.
+
+    Args:
+        source: What was passed to `read`.
+        tables: The source's opened files or in-memory tables.
+        schema: What the columns are.
+        outputs: The columns of a batch, each with its converter.
+        needs_rows: Whether it is an error to have no rows to train on.
+        skip_bad_rows: Skip bad rows and count them in `skipped`, and do not stop at the first.
+
+    Examples:
+        >>> import tfctr
+        >>> schema = tfctr.Schema(features=[tfctr.Categorical("site")])
+        >>> rows = tfctr.data.read({"site": ["a", "b"], "note": ["x", "y"]}, schema)
+        >>> rows.columns, rows.unread, sum(len(batch) for batch in rows)
+        (['site'], ['note'], 2)
+    """
 
     def __init__(
         self,
@@ -102,7 +121,7 @@ class Rows(Opened):
         self.is_all_files = len(self.files) == len(tables)
         self.source, self._needs_rows, self._skip_bad_rows = source, needs_rows, skip_bad_rows
         self._warned = False
-        tables = [table for table in tables if table.columns]  # An empty shard among others is no fault.
+        tables = [table for table in tables if table.columns]  # An empty shard among others is not an error.
         if not tables:
             raise InputError(f"{self.name} is empty: it has no rows.")
         names = list(dict.fromkeys(output.column for output in outputs))
@@ -114,7 +133,7 @@ class Rows(Opened):
             self._outputs = [o for o in self._outputs if not o.name.startswith(LABEL)]
         for table, found in self.tables:
             self._check_columns(table, found)
-            # With no label to lack, an empty line is a row, so that predictions stay beside their rows.
+            # When no label is read, an empty line is a row, so that predictions line up with the input.
             table.keeps_empty_rows = not needs_rows and {LABEL, WEIGHT, TIME}.isdisjoint(self.columns)
 
     @property
@@ -163,7 +182,7 @@ class Rows(Opened):
             yield from (batch for _, batch in pairs)
 
     def with_tables(self) -> Generator[tuple[Table, pa.RecordBatch], None, None]:
-        """Each batch, after the file or the table in memory that it is from."""
+        """Pairs of a file or in-memory table, and a batch that was read from it."""
         return read_ahead(self._batches())
 
     def __repr__(self) -> str:
@@ -234,7 +253,7 @@ class Rows(Opened):
                 yield table, batch
 
     def without_tables(self) -> Rows:
-        """What another machine needs to convert a table."""
+        """A copy without the data, to send to another machine that converts a table."""
         vars(bare := copy.copy(self)).update(source=None, tables=[], files=[])
         return bare
 
@@ -245,7 +264,7 @@ class Rows(Opened):
             self._warned = True
             tally.report(self.name)
             self._report_absent()
-            if self.schema.encoding and self.files:  # It may be a model's, and these files another's.
+            if self.schema.encoding and self.files:  # A saved model's encoding may not suit these files.
                 logger.info(f"Read {self.name} as {self.schema.encoding}. --encoding names another.")
         if self._needs_rows and not tally.rows:
             raise InputError(f"{self.name} has no {'good ' * bool(tally.skipped)}rows. {tally.first}".strip())

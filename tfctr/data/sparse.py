@@ -11,11 +11,20 @@ from tfctr.layout import PADDING
 
 
 def from_sparse(matrix: Any, *, fields: Any = None, slots: int | None = None) -> dict[str, np.ndarray]:
-    """The batch for a SciPy sparse matrix or a `tf.SparseTensor` of shape `[rows, columns]`.
+    """Convert a sparse design matrix to a model's batch of "ids", "values" and "fields".
 
-    Each column is an id of one field, so the model's layout is `[columns]`. With `fields`, the field of each
-    column, ids count in column order within their field, and the layout is `np.bincount(fields)`.
-    Rows are padded to `slots` entries, which defaults to the fullest row's.
+    Args:
+        matrix: A SciPy sparse matrix or a `tf.SparseTensor`, `[rows, columns]`.
+        fields: The field of each column. Ids then count in column order within their field, and the model's
+            layout is `np.bincount(fields)`. By default each column is an id of one field, and the layout is
+            `[columns]`.
+        slots: Rows are padded to this many entries. By default, as many as the fullest row has.
+
+    Examples:
+        >>> from scipy.sparse import csr_array
+        >>> batch = from_sparse(csr_array([[1.0, 0.0, 0.5], [0.0, 2.0, 0.0]]))
+        >>> batch["ids"].tolist(), batch["values"].tolist()
+        ([[0, 2], [1, -1]], [[1.0, 0.5], [2.0, 0.0]])
     """
     rows, columns, values, shape = _entries(matrix)
     if not np.isfinite(values).all():

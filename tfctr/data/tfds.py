@@ -26,7 +26,21 @@ def from_tfds(
 ) -> tf.data.Dataset:
     """One split of a TFDS data set, as a source for `read` and `train`. It is prepared on first use.
 
-    `manual_dir` holds files that were downloaded by hand. TFDS downloads any others that the data set needs.
+    Args:
+        name: The data set's name in TensorFlow Datasets.
+        split: A TFDS split, such as "train" or "train[:10%]".
+        data_dir: Where TFDS keeps prepared data sets. By default, its own folder.
+        manual_dir: The folder of files that were downloaded by hand. TFDS downloads any others that the data
+            set needs.
+        **builder_options: Passed on to `tfds.builder`.
+
+    Examples:
+        >>> import tfctr
+        >>> _ = tfctr.data.synthetic.write_criteo("train.txt", rows=5, vocabulary=0.001)
+        >>> rows = from_tfds("criteo_display_ads", data_dir="tfds", manual_dir=".")  # doctest: +ELLIPSIS
+        Downloading and preparing dataset ...
+        >>> len(rows)
+        5
     """
     try:
         builder = tfds.builder(name, data_dir=data_dir and os.fspath(data_dir), **builder_options)
@@ -43,7 +57,18 @@ def from_tfds(
 
 
 class CriteoDisplayAds(tfds.core.GeneratorBasedBuilder):
-    """Criteo Labs' Display Advertising Challenge (2014). A missing count is NaN, and a missing id is ""."""
+    """A TFDS builder for Criteo Labs' Display Advertising Challenge (2014).
+
+    A missing count is NaN, and a missing id is "".
+
+    Args:
+        file_format: The format of the prepared files, such as "tfrecord".
+        **kwargs: The arguments of `tfds.core.DatasetBuilder`, such as `data_dir`.
+
+    Examples:
+        >>> CriteoDisplayAds(data_dir="tfds").name  # as `from_tfds` takes it
+        'criteo_display_ads'
+    """
 
     VERSION = tfds.core.Version("1.0.0")
     RELEASE_NOTES: ClassVar[dict[str, str]] = {"1.0.0": "The labelled rows, in their order."}

@@ -17,9 +17,22 @@ from tfctr.terminal import logger
 
 
 def get_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any = None) -> np.ndarray:
-    """The vector that the model uses for each value, `[values, width]`; for an unknown one, the fallback's.
+    """The embedding of each of a column's values, `[values, width]`.
 
-    `values` defaults to `encoder.vocabulary(column)`. `model` may also be one `FeatureEmbedding`.
+    A value outside the vocabulary gets the embedding that all unseen values share.
+
+    Args:
+        model: A model with one embedding table, or a `FeatureEmbedding`.
+        encoder: The `FeatureEncoder` that the model was trained with.
+        column: The name of a feature with a vocabulary.
+        values: Raw values. By default `encoder.vocabulary(column)`.
+
+    Examples:
+        >>> import tfctr
+        >>> encoder = tfctr.FeatureEncoder(tfctr.Schema(features=[tfctr.Categorical("item")]))
+        >>> encoder.adapt(tfctr.data.read({"item": ["tea", "jam", "oil"]}, encoder.schema))
+        >>> get_embeddings(tfctr.FM(encoder.layout, embedding_dim=4), encoder, "item").shape
+        (3, 4)
     """
     ids = encoder.ids_of(column, encoder.vocabulary(column) if values is None else values)
     rows = encoder.layout.rows(column).start + ids
@@ -27,10 +40,25 @@ def get_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any
 
 
 def set_embeddings(model: Any, encoder: FeatureEncoder, column: str, values: Any, vectors: ArrayLike) -> int:
-    """Start a column from pretrained vectors, and return how many of the values it knows.
+    """Set a column's embeddings to pretrained vectors, and return how many of the values were set.
 
-    Other values are passed over, so the fallback's vector stays. Where a table row has several blocks of
-    `embedding_dim` factors (FFM, or an FM above order 2), a vector of that length fills each block.
+    Args:
+        model: A model with one embedding table, or a `FeatureEmbedding`.
+        encoder: The `FeatureEncoder` that the model was built for.
+        column: The name of a feature with a vocabulary.
+        values: Raw values. Those outside the vocabulary are skipped.
+        vectors: One vector for each value. Where a table row has several blocks of `embedding_dim` numbers
+            (FFM, or an FM above order 2), a vector of that length fills each block.
+
+    Examples:
+        >>> import tfctr
+        >>> encoder = tfctr.FeatureEncoder(tfctr.Schema(features=[tfctr.Categorical("item")]))
+        >>> encoder.adapt(tfctr.data.read({"item": ["tea", "jam"]}, encoder.schema))
+        >>> model = tfctr.FM(encoder.layout, embedding_dim=2)
+        >>> set_embeddings(model, encoder, "item", ["tea"], [[1.0, 2.0]])
+        1
+        >>> get_embeddings(model, encoder, "item", ["tea"]).tolist()
+        [[1.0, 2.0]]
     """
     layer, ids, given = (
         _embedding(model, encoder),

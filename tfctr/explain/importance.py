@@ -29,8 +29,27 @@ def permutation_importance(
 
     Args:
         model: A Keras model on the batch, or a function from a batch to predictions, as `Predictor.score` is.
+        encoder: The `FeatureEncoder` that the model was trained with.
+        batch: Encoded rows, as NumPy arrays from `encoder.encode`.
+        labels: Each row's label.
+        weights: Each row's weight. By default all are 1.
         groups: For ranking, each row's group.
+        seed: Seeds the shuffling.
         label: Of several labels, the one whose loss counts. By default, all do.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> features = [tfctr.Categorical("ad"), tfctr.Categorical("site")]
+        >>> schema = tfctr.Schema(label="click", features=features)
+        >>> log = {"ad": ["a", "b"] * 10, "site": ["x"] * 20, "click": [1, 0] * 10}
+        >>> [rows] = tfctr.data.read(log, schema)
+        >>> encoder = tfctr.FeatureEncoder(schema)
+        >>> encoder.adapt([rows])
+        >>> def model(batch):  # It reads only the ad.
+        ...     return np.where(batch["ids"][:, 0] == encoder.ids_of("ad", ["a"]), 0.9, 0.1)
+        >>> rises = permutation_importance(model, encoder, encoder.encode(rows), np.array(log["click"]))
+        >>> rises["ad"] > 0, rises["site"]
+        (True, 0.0)
     """
     task, rows, random = encoder.schema.objective, len(batch["ids"]), np.random.default_rng(seed)
     predict = Scorer(model, encoder) if isinstance(model, keras.Model) else model
@@ -87,7 +106,7 @@ def _shuffle(batch: Encoded, slots: np.ndarray, field: int | None = None) -> Cal
 
 
 def _replace_field(own: Encoded, given: Encoded, field: int) -> Encoded:
-    """A libffm field has no slots of its own, so the row is packed anew from what stays and what comes."""
+    """A libffm field has no slots of its own, so repack the row from its kept and swapped-in entries."""
     joined = {key: np.hstack([own[key], given[key]]) for key in own}
     joined["ids"][np.hstack([own["fields"] == field, given["fields"] != field])] = PADDING
     order = np.argsort(joined["ids"] == PADDING, axis=1, kind="stable")[:, : own["ids"].shape[1]]

@@ -19,7 +19,26 @@ from tfctr.preprocessing.encoder import FeatureEncoder
 
 @dataclasses.dataclass(frozen=True)
 class Contributions:
-    """The parts of each row's score, which is calibrated and comes before any sigmoid."""
+    """Each row's score, split into parts. The score is calibrated, and comes before any sigmoid.
+
+    Args:
+        names: The names of the fields.
+        bias: `[rows]`: the constant term.
+        fields: `[rows, fields]`: the first-order terms.
+        pairs: `[rows, fields, fields]`: each pair of fields once, at f <= g. The diagonal holds the pairs
+            within a field.
+        higher_order: `[rows]`: an FM's terms of order 3 and above.
+        deep: `[rows]`: a network's part.
+        trees: `[rows, fields]`: each field's part of what boosted trees add.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> model = tfctr.Linear([2, 2])
+        >>> _ = model.linear_embedding.table.assign([[1.0], [2.0], [3.0], [4.0]])
+        >>> parts = tfctr.explain.contributions(model, {"ids": np.array([[1, 0]])})
+        >>> parts.fields.tolist(), parts.score.tolist()
+        ([[2.0, 3.0]], [5.0])
+    """
 
     names: tuple[str, ...]  # of the fields
     bias: np.ndarray  # [rows]
@@ -67,6 +86,16 @@ class Contributions:
 
 
 def can_split(model: Any) -> bool:
+    """Whether `contributions` can split a model's scores. It needs a class that defines `terms`.
+
+    Args:
+        model: Any model.
+
+    Examples:
+        >>> import keras, tfctr
+        >>> can_split(tfctr.FM([10, 20])), can_split(keras.Sequential())
+        (True, False)
+    """
     return shortcut(model, "terms") is not None
 
 
@@ -79,13 +108,19 @@ def check_can_split(model: Any) -> None:
 
 
 def contributions(model: Any, batch: Encoded, output: int = 0) -> Contributions:
-    """Split the scores of encoded rows. `output` chooses among several labels or classes.
+    """Split the scores of encoded rows into the model's terms.
 
-    >>> from tfctr import FM
-    >>> model = FM([2, 2], embedding_dim=1)
-    >>> _ = model.embedding.table.assign([[1.0], [2.0], [3.0], [4.0]])
-    >>> contributions(model, {"ids": np.array([[1, 0]])}).pairs.tolist()
-    [[[0.0, 6.0], [0.0, 0.0]]]
+    Args:
+        model: A model for which `can_split` is true.
+        batch: Encoded rows: a dict of "ids", and optionally "values" and "fields".
+        output: The index of the label or class, for a model with several outputs.
+
+    Examples:
+        >>> from tfctr import FM
+        >>> model = FM([2, 2], embedding_dim=1)
+        >>> _ = model.embedding.table.assign([[1.0], [2.0], [3.0], [4.0]])
+        >>> contributions(model, {"ids": np.array([[1, 0]])}).pairs.tolist()
+        [[[0.0, 6.0], [0.0, 0.0]]]
     """
     return Contributions.concatenate(split_slices(model, batch, output))
 
@@ -93,7 +128,24 @@ def contributions(model: Any, batch: Encoded, output: int = 0) -> Contributions:
 def explain_rows(
     model: Any, encoder: FeatureEncoder, rows: Iterable[pa.RecordBatch], output: int = 0
 ) -> Contributions:
-    """Split the scores of rows from `tfctr.data.read`."""
+    """Split the scores of raw rows into the model's terms.
+
+    Args:
+        model: A model for which `can_split` is true.
+        encoder: The `FeatureEncoder` that the model was trained with.
+        rows: Batches from `tfctr.data.read`.
+        output: The index of the label or class, for a model with several outputs.
+
+    Examples:
+        >>> import tfctr
+        >>> schema = tfctr.Schema(features=[tfctr.Categorical("ad"), tfctr.Categorical("site")])
+        >>> rows = tfctr.data.read({"ad": ["a", "b", "a"], "site": ["x", "x", "y"]}, schema)
+        >>> encoder = tfctr.FeatureEncoder(schema)
+        >>> encoder.adapt(rows)
+        >>> parts = explain_rows(tfctr.FM(encoder.layout), encoder, rows)
+        >>> parts.names, parts.pairs.shape
+        (('ad', 'site'), (3, 2, 2))
+    """
     no_rows = {"ids": np.empty((0, encoder.layout.num_slots), np.int32)}
     batches = itertools.chain([no_rows], map(encoder.encode, rows))
     return Contributions.concatenate(part for batch in batches for part in split_slices(model, batch, output))
@@ -103,6 +155,18 @@ def pair_strengths(model: Any, batch: Encoded, output: int = 0) -> np.ndarray | 
     """How much each pair of fields moves the score: its term's standard deviation over the rows.
 
     The result is symmetric, `[fields, fields]`. It is None for a model with no pair terms to show.
+
+    Args:
+        model: Any model.
+        batch: Encoded rows: a dict of "ids", and optionally "values" and "fields".
+        output: The index of the label or class, for a model with several outputs.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> model = tfctr.FM([2, 2], embedding_dim=1)
+        >>> _ = model.embedding.table.assign([[1.0], [2.0], [3.0], [4.0]])
+        >>> pair_strengths(model, {"ids": np.array([[0, 0], [1, 0]])}).tolist()
+        [[0.0, 1.5], [1.5, 0.0]]
     """
     rows = len(batch["ids"])
     if not can_split(model) or not rows:

@@ -1,4 +1,4 @@
-"""An FM as two sets of vectors, so that the best items of a catalogue are one matrix product away."""
+"""An FM as query and item vectors, so that one matrix product scores a whole catalogue."""
 
 from __future__ import annotations
 
@@ -29,8 +29,20 @@ class Retriever:
     one side, and go into one more number each.
 
     Args:
-        model: An FM of order 2.
+        model: An FM of order 2, with one label, no boosted trees, and no `Sequence` with `matches`.
+        encoder: The `FeatureEncoder` that the model was trained with.
         item_columns: The columns that describe an item. The others describe the query.
+
+    Examples:
+        >>> import tfctr
+        >>> schema = tfctr.Schema(features=[tfctr.Categorical("user"), tfctr.Categorical("item")])
+        >>> encoder = tfctr.FeatureEncoder(schema)
+        >>> encoder.adapt(tfctr.data.read({"user": ["ann", "bo"], "item": ["tea", "jam"]}, schema))
+        >>> retriever = Retriever(tfctr.FM(encoder.layout, embedding_dim=4), encoder, ["item"])
+        >>> queries = retriever.query_vectors({"user": ["ann"]})
+        >>> items = retriever.item_vectors({"item": ["tea", "jam"]})
+        >>> (queries @ items.T).shape
+        (1, 2)
     """
 
     def __init__(self, model: FM, encoder: FeatureEncoder, item_columns: Sequence[str]) -> None:
@@ -91,11 +103,15 @@ def top_k(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's best items, as positions in `items`, and their scores: both `[queries, k]`, best first.
 
-    `seen` gives, for each query, the positions to leave out. If fewer than `k` items remain, the rest
-    of the row is position -1 with score -inf.
+    Args:
+        queries: Query vectors, `[queries, width]`.
+        items: Item vectors, `[items, width]`.
+        k: How many items to return. If fewer remain, the rest of the row is position -1 with score -inf.
+        seen: For each query, the positions of the items to leave out.
 
-    >>> top_k(np.array([[1.0]]), np.array([[3.0], [5.0], [4.0]]), k=3, seen=[[1]])[0].tolist()
-    [[2, 0, -1]]
+    Examples:
+        >>> top_k(np.array([[1.0]]), np.array([[3.0], [5.0], [4.0]]), k=3, seen=[[1]])[0].tolist()
+        [[2, 0, -1]]
     """
     if k < 1:
         raise InputError(f"k must be 1 or more, not {k}.")
@@ -118,8 +134,13 @@ def top_k(
 def top_k_metrics(positions: np.ndarray, relevant: Sequence[ArrayLike]) -> dict[str, float]:
     """Recall and NDCG of `top_k`'s positions, averaged over the queries that have a relevant item.
 
-    >>> top_k_metrics(np.array([[7, 3]]), [[7, 8, 9, 10]])["recall@2"]
-    0.25
+    Args:
+        positions: The recommended items, `[queries, k]`, best first.
+        relevant: For each query, the positions of its relevant items.
+
+    Examples:
+        >>> top_k_metrics(np.array([[7, 3]]), [[7, 8, 9, 10]])["recall@2"]
+        0.25
     """
     k, labels = positions.shape[1], []
     for listed, wanted in zip(positions, relevant, strict=True):

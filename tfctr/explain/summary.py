@@ -23,6 +23,21 @@ from tfctr.values.columns import decoded
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
+    """Feature importance and pair strengths over a log, as `summarize` returns them.
+
+    Args:
+        rows: The number of rows in the log.
+        sampled: The number of rows that the figures were computed on.
+        loss: The name of the loss whose rise `importance` measures.
+        importance: Each column's permutation importance, largest first. None if the rows have no labels.
+        pairs: (field, field, strength), strongest first.
+
+    Examples:
+        >>> summary = Summary(500, 500, "log loss", {"ad": 0.04, "site": 0.01}, [("ad", "site", 0.2)])
+        >>> next(iter(summary.importance))  # the most important column
+        'ad'
+    """
+
     rows: int  # in the log
     sampled: int
     loss: str  # the name of what `importance` measures
@@ -39,11 +54,28 @@ def summarize(
     add_negatives: Callable[[Chunk], Chunk] | None = None,
     label: str | None = None,
 ) -> Summary:
-    """Permutation importance and pair strengths over a random `sample` of rows from `tfctr.data.read`.
+    """Permutation importance and pair strengths, computed on a random sample of a log.
 
-    `predict` scores encoded rows in the model's place. A model of positives alone needs `add_negatives`,
-    which makes each encoded row a labelled group. `label` chooses among several labels or classes, and is by
-    default the first.
+    Args:
+        model: A Keras model on the encoder's batch.
+        encoder: The `FeatureEncoder` that the model was trained with.
+        rows: Batches from `tfctr.data.read`.
+        sample: The maximum number of rows to use.
+        predict: A function that scores encoded rows in place of the model.
+        add_negatives: For a log with only positives, a function that turns each encoded row into a labelled
+            group.
+        label: Chooses among several labels or classes. By default the first.
+
+    Examples:
+        >>> import tfctr
+        >>> features = [tfctr.Categorical("ad"), tfctr.Categorical("site")]
+        >>> schema = tfctr.Schema(label="click", features=features)
+        >>> rows = tfctr.data.read({"ad": ["a", "b"], "site": ["x", "y"], "click": [1, 0]}, schema)
+        >>> encoder = tfctr.FeatureEncoder(schema)
+        >>> encoder.adapt(rows)
+        >>> summary = summarize(tfctr.FM(encoder.layout), encoder, rows)
+        >>> summary.rows, sorted(summary.importance)
+        (2, ['ad', 'site'])
     """
     task = encoder.schema.objective
     output = task.output_named(label)
@@ -107,7 +139,7 @@ def _sample(rows: Iterable[pa.RecordBatch], size: int, by_group: bool) -> tuple[
             drawn = fingerprint_column(batch[GROUP])
         else:
             drawn = random.integers(2**63, size=len(batch))
-        if len(keys) == size:  # Most rows of a long log have no chance.
+        if len(keys) == size:  # Most rows of a long log cannot enter the sample, so drop them early.
             hopeful = drawn <= keys[-1]
             batch, drawn = batch.filter(hopeful), drawn[hopeful]
         # Plain text, or the sample would hold on to the dictionary of every batch.

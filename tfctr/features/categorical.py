@@ -43,7 +43,24 @@ _UUID = r"(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"
 
 @dataclass(frozen=True)
 class Categorical(Tokens):
-    """One id a row."""
+    """A column with one category or id in each row, looked up in a vocabulary.
+
+    Args:
+        name: The column's name.
+        min_count: Values seen fewer times share the id of unseen values. By default it grows with the number
+            of rows.
+        max_size: Only this many of the most frequent values get an id of their own.
+        hash_buckets: Hash the values into this many ids, and keep no vocabulary.
+        shares: The name of another feature whose vocabulary and embeddings this one uses.
+
+    Examples:
+        >>> import tfctr
+        >>> schema = tfctr.Schema(features=[tfctr.Categorical("site", min_count=2)])
+        >>> encoder = tfctr.FeatureEncoder(schema)
+        >>> encoder.adapt(tfctr.data.read({"site": ["news", "shop", "shop"]}, schema))
+        >>> encoder.vocabulary("site").to_pylist()
+        ['shop']
+    """
 
     kind = "categorical"
     is_id = True

@@ -37,10 +37,28 @@ _LARGEST_SHARE = 1e30  # Sums of such weights stay finite.
 
 @dataclass(frozen=True)
 class MultiValued(TokenLists):
-    """A list of ids a row, each written `id:weight` if `weighted`.
+    """A column with an unordered list of ids in each row, such as tags.
 
-    A list is cut to its last `max_length` values, whose weights sum to 1 if `normalize`. With `bracketed`,
-    any brackets around a list are no part of it: `[a, b]`, `{a,b}`, `('a', 'b')`.
+    Args:
+        name: The column's name.
+        separator: The text between two values.
+        max_length: Longer lists keep only their last values. By default it is chosen from the data.
+        weighted: Whether each value is written `id:weight`.
+        normalize: Scale each row's weights so that their absolute values sum to 1.
+        bracketed: Strip brackets around a list, as in `[a, b]`, `{a,b}` or `('a', 'b')`.
+        min_count: Values seen fewer times share the id of unseen values. By default it grows with the number
+            of rows.
+        max_size: Only this many of the most frequent values get an id of their own.
+        hash_buckets: Hash the values into this many ids, and keep no vocabulary.
+        shares: The name of another feature whose vocabulary and embeddings this one uses.
+
+    Examples:
+        >>> import tfctr
+        >>> schema = tfctr.Schema(features=[tfctr.MultiValued("tags")])
+        >>> encoder = tfctr.FeatureEncoder(schema)
+        >>> encoder.adapt(tfctr.data.read({"tags": ["red|sale", "red"]}, schema))
+        >>> encoder({"tags": ["sale|red"]})["values"].numpy().tolist()
+        [[0.5, 0.5]]
     """
 
     kind = "multi_valued"

@@ -48,10 +48,22 @@ LIKE_COUNTS = "whole numbers, spread like counts"
 
 @dataclass(frozen=True)
 class Numeric(Feature):
-    """One number a row.
+    """A column with one number in each row.
 
-    `encoding` is "quantile" or "log_square" (one id a bin), "piecewise" (a piecewise-linear function
-    over quantile bins) or "value" (normalised and bounded).
+    Args:
+        name: The column's name.
+        encoding: "quantile" or "log_square" (one id for each bin), "piecewise" (a piecewise-linear function
+            over quantile bins) or "value" (normalised and bounded). By default `train` chooses by the size of
+            the log, and `FeatureEncoder.adapt` uses "quantile".
+        bins: The number of bins for "quantile" and "piecewise".
+
+    Examples:
+        >>> import tfctr
+        >>> schema = tfctr.Schema(features=[tfctr.Numeric("price", bins=2)])
+        >>> encoder = tfctr.FeatureEncoder(schema)
+        >>> encoder.adapt(tfctr.data.read({"price": [1.0, 2.0, 30.0, 40.0]}, schema))
+        >>> encoder({"price": [1.5, 99.0, float("nan")]})["ids"].numpy().ravel().tolist()
+        [1, 2, 0]
     """
 
     kind = "numeric"

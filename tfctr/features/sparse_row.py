@@ -42,9 +42,27 @@ LEADING_ZEROS = r"(^|[\s:])0+(\d)"  # A libffm id is an integer, so 007 is 7.
 
 @dataclass(frozen=True)
 class SparseRow(TokenLists):
-    """A libffm line (`field:id:value …`) or, if not `field_aware`, a libsvm line, without its label.
+    """A column that holds a whole libffm or libsvm line, without its label.
 
-    With `compress`, a value beyond ±1 grows only by its logarithm, so raw counts cannot swamp a score.
+    Args:
+        name: The column's name.
+        field_aware: True for libffm (`field:id:value …`), and False for libsvm (`id:value …`).
+        compress: Turn a value x beyond ±1 into ±(1 + ln |x|), so that raw counts cannot dominate a score.
+        max_length: The most entries kept of a row. By default, about a quarter more than the longest training
+            row has.
+        min_count: Values seen fewer times share the id of unseen values. By default it grows with the number
+            of rows.
+        max_size: Only this many of the most frequent values get an id of their own.
+        hash_buckets: Hash the values into this many ids, and keep no vocabulary.
+        shares: The name of another feature whose vocabulary and embeddings this one uses.
+
+    Examples:
+        >>> import tfctr
+        >>> schema = tfctr.Schema(features=[tfctr.SparseRow()])
+        >>> encoder = tfctr.FeatureEncoder(schema)
+        >>> encoder.adapt(tfctr.data.read({"features": ["0:7:1 1:12:0.5", "0:8:1"]}, schema))
+        >>> encoder.layout.num_fields
+        2
     """
 
     kind = "sparse_row"

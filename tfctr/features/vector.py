@@ -35,7 +35,20 @@ _NUMBER_LIST = rf"^[\[({{]?\s*{NUMBER}(?:[\s,;|^]+(?:{NUMBER}|nan))+\s*[\])}}]?$
 
 @dataclass(frozen=True)
 class Vector(Feature):
-    """`dim` numbers a row, such as a pretrained embedding."""
+    """A column with a fixed number of numbers in each row, such as a pretrained embedding.
+
+    Args:
+        name: The column's name.
+        dim: How many numbers each row has.
+
+    Examples:
+        >>> import tfctr
+        >>> schema = tfctr.Schema(features=[tfctr.Vector("image", dim=2)])
+        >>> encoder = tfctr.FeatureEncoder(schema)
+        >>> encoder.adapt(tfctr.data.read({"image": [[0.6, 0.8], [1.0, 0.0]]}, schema))
+        >>> encoder.layout.num_slots
+        2
+    """
 
     kind = "vector"
     dim: int

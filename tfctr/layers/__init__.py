@@ -1,4 +1,4 @@
-"""Layers for building a click model, and the two steps that they share."""
+"""Keras layers for building a click model, and helpers for reading and pooling a batch's slots."""
 
 from tfctr.backend.optional_inputs import allow_absent_keys
 from tfctr.backend.trial_call import check_before_steps

@@ -12,20 +12,23 @@ from tfctr.layers.slots import Tensor
 
 @keras.saving.register_keras_serializable("tfctr")
 class TargetAttention(keras.layers.Layer):
-    """Σ_j (p_j + u · relu(A h_j + B (q ⊙ h_j) + C q + b_j)) h_j, which is `[batch, k]`.
+    """Pools a history by attention to the candidate item, giving `[batch, k]`.
 
-    Call it on the candidate q, `[batch, k]`, and the history h, `[batch, n, k]`, whose last item is the
-    latest. p_j and b_j belong to the position, and p starts at 1, 1/2, 1/3, … from the end. The weights need
-    not sum to 1, so that many related items count for more than one. Padding, zero or masked, adds nothing.
+    The result is Σ_j (p_j + u · relu(A h_j + B (q ⊙ h_j) + C q + b_j)) h_j. Call the layer on the candidate
+    q, `[batch, k]`, and the history h, `[batch, n, k]`, whose last item is the latest. p_j and b_j belong to
+    the position, and p is initialised to 1, 1/2, 1/3, … from the end. The weights need not sum to 1, so that
+    many related items count for more than one. Padding, zero or masked, adds nothing.
 
     Zhou et al. 2018, "Deep Interest Network for Click-Through Rate Prediction".
 
     Args:
         units: The width of the network that weighs an item.
-        seed: Makes the first weights repeatable.
+        seed: Makes the initial weights repeatable.
+        **kwargs: The arguments of `keras.layers.Layer`, such as `name`.
 
-    >>> tuple(TargetAttention()(ops.ones((3, 8)), ops.ones((3, 20, 8))).shape)
-    (3, 8)
+    Examples:
+        >>> tuple(TargetAttention()(ops.ones((3, 8)), ops.ones((3, 20, 8))).shape)
+        (3, 8)
     """
 
     def __init__(self, units: int = 16, seed: int | None = None, **kwargs: Any) -> None:

@@ -11,17 +11,21 @@ from tfctr.layers.slots import Tensor
 
 @keras.saving.register_keras_serializable("tfctr")
 class CrossNetwork(keras.layers.Layer):
-    """x_{l+1} = x_0 ⊙ (W_l x_l + b_l) + x_l: on `[batch, d]`, a polynomial of degree `depth` + 1.
+    """The cross network of DCN-V2: x_{l+1} = x_0 ⊙ (W_l x_l + b_l) + x_l.
+
+    It maps `[batch, d]` to `[batch, d]`, by a polynomial of degree `depth` + 1.
 
     Wang et al. 2021, "DCN V2: Improved Deep & Cross Network".
 
     Args:
         depth: The number of cross layers.
         rank: Makes each W the product of a `[d, rank]` and a `[rank, d]` matrix. By default it is `[d, d]`.
-        seed: Makes the first weights repeatable.
+        seed: Makes the initial weights repeatable.
+        **kwargs: The arguments of `keras.layers.Layer`, such as `name`.
 
-    >>> tuple(CrossNetwork(depth=2, rank=4)(ops.ones((3, 16))).shape)
-    (3, 16)
+    Examples:
+        >>> tuple(CrossNetwork(depth=2, rank=4)(ops.ones((3, 16))).shape)
+        (3, 16)
     """
 
     def __init__(

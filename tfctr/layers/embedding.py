@@ -25,14 +25,16 @@ class FeatureEmbedding(keras.layers.Layer):
     Padding gives zeros, is masked, and updates nothing.
 
     Args:
-        layout: A `FeatureLayout`, or a list of field sizes.
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
         dim: The length of a vector.
         l2: Training adds `l2 * sum(table ** 2)` to the mean loss.
-        init_scale: The standard deviation of the first values. Reserved ids start at zero.
-        seed: Makes the first values repeatable.
+        init_scale: The standard deviation of the initial embeddings. Those of reserved ids are zero.
+        seed: Makes the initial weights repeatable.
+        **kwargs: The arguments of `keras.layers.Layer`, such as `name`.
 
-    >>> tuple(FeatureEmbedding([10, 20], 4)(np.array([[3, 19], [0, -1]])).shape)
-    (2, 2, 4)
+    Examples:
+        >>> tuple(FeatureEmbedding([10, 20], 4)(np.array([[3, 19], [0, -1]])).shape)
+        (2, 2, 4)
     """
 
     def __init__(

@@ -23,9 +23,11 @@ class FieldAwareInteraction(Interaction):
 
     Args:
         reduce: Gives `[batch, 1]` if true, and the k unsummed terms, `[batch, k]`, if false.
+        **kwargs: The arguments of `keras.layers.Layer`, such as `name`.
 
-    >>> float(FieldAwareInteraction()(ops.array([[[[9.0], [2.0]], [[3.0], [9.0]]]]))[0, 0])
-    6.0
+    Examples:
+        >>> float(FieldAwareInteraction()(ops.array([[[[9.0], [2.0]], [[3.0], [9.0]]]]))[0, 0])
+        6.0
     """
 
     def __init__(self, reduce: bool = True, **kwargs: Any) -> None:

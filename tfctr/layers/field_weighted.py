@@ -20,11 +20,13 @@ class FieldWeightedInteraction(Interaction):
     Pan et al. 2018, "Field-weighted Factorization Machines for Click-Through Rate Prediction".
 
     Args:
-        num_fields: By default n.
-        units: Gives `[batch, units]`, each with its own r.
+        num_fields: The number of fields. By default n.
+        units: The number of outputs, `[batch, units]`. Each has its own r.
+        **kwargs: The arguments of `keras.layers.Layer`, such as `name`.
 
-    >>> float(FieldWeightedInteraction()(ops.array([[[1.0], [2.0], [3.0]]]))[0, 0])
-    11.0
+    Examples:
+        >>> float(FieldWeightedInteraction()(ops.array([[[1.0], [2.0], [3.0]]]))[0, 0])
+        11.0
     """
 
     def __init__(self, num_fields: int | None = None, units: int = 1, **kwargs: Any) -> None:

@@ -24,9 +24,11 @@ class FMInteraction(Interaction):
     Args:
         order: The number of vectors in each product. Lower orders are not included.
         reduce: Gives `[batch, 1]` if true, and the k unsummed terms, `[batch, k]`, if false.
+        **kwargs: The arguments of `keras.layers.Layer`, such as `name`.
 
-    >>> float(FMInteraction()(ops.array([[[1.0], [2.0], [3.0]]]))[0, 0])
-    11.0
+    Examples:
+        >>> float(FMInteraction()(ops.array([[[1.0], [2.0], [3.0]]]))[0, 0])
+        11.0
     """
 
     def __init__(self, order: int = 2, reduce: bool = True, **kwargs: Any) -> None:

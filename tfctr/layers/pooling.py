@@ -14,10 +14,14 @@ _MOST_RUNS = 8  # With more, one segment sum is fewer ops than a sum for each ru
 def pool_fields(x: Tensor, fields: Any, num_fields: int) -> Tensor:
     """Sum each field's slots: `[batch, slots, ...]` to `[batch, num_fields, ...]`.
 
-    `fields` gives each slot's field: a sequence that holds for all rows, or a `[batch, slots]` tensor.
+    Args:
+        x: A tensor with one entry for each slot, such as the embeddings.
+        fields: Each slot's field: a sequence that holds for all rows, or a `[batch, slots]` tensor.
+        num_fields: The number of fields.
 
-    >>> np.asarray(pool_fields(np.array([[1.0, 2.0, 4.0]], "float32"), (0, 1, 1), 2)).tolist()
-    [[1.0, 6.0]]
+    Examples:
+        >>> np.asarray(pool_fields(np.array([[1.0, 2.0, 4.0]], "float32"), (0, 1, 1), 2)).tolist()
+        [[1.0, 6.0]]
     """
     if not ops.is_tensor(fields):
         fields = np.asarray(fields, np.int32)

@@ -22,7 +22,23 @@ Batch = Any  # {"ids", "values"?, "fields"?}, or the ids alone
 
 @dataclasses.dataclass(frozen=True)
 class Slots:
-    """What each slot of a batch reads. A stray id outside its field counts as padding."""
+    """A batch with its ids resolved to rows of the embedding table. Make one with `Slots.of`.
+
+    In a compiled step, an id outside its field counts as padding. An eager call checks the ids.
+
+    Args:
+        rows: int32 `[batch, slots]`: the table row, or -1 for padding.
+        scale: float32 `[batch, slots]`: the value, or 0 for padding. None if the batch has no values.
+        fields: Each slot's field: a tuple from the layout, or int32 `[batch, slots]` if the batch gives
+            fields.
+        padded: False promises that no row is -1, which saves some ops when serving.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> slots = tfctr.layers.Slots.of(tfctr.FeatureLayout([10, 20]), np.array([[3, 5], [0, -1]]))
+        >>> slots.rows.numpy().tolist()
+        [[3, 15], [0, -1]]
+    """
 
     rows: Tensor  # int32 [batch, slots]: the table row, or -1 for padding
     scale: Tensor | None  # float32 [batch, slots]: the value, 0 for padding. None if the batch has no values

@@ -1,4 +1,4 @@
-"""Measures of quality: Keras metrics for `compile`, and exact functions of NumPy arrays."""
+"""Evaluation metrics: Keras metrics for `compile`, and exact functions of NumPy arrays."""
 
 import lazy_loader
 

@@ -11,10 +11,18 @@ LOWEST_RATE = -1.0  # A regression on labels of 0 and 1 may predict a little bel
 
 
 def auc(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
-    """The chance that a positive row (label > 0) scores above a negative one. A tie counts half.
+    """The area under the ROC curve: the chance that a positive row scores above a negative one.
 
-    >>> auc([0, 0, 1, 1], [0.1, 0.5, 0.5, 0.9])
-    0.875
+    A tie counts half. The result is NaN if there is only one class.
+
+    Args:
+        labels: Each row's label. One above 0 is positive.
+        predictions: Probabilities or raw scores.
+        weights: Each row's weight. By default all are 1.
+
+    Examples:
+        >>> auc([0, 0, 1, 1], [0.1, 0.5, 0.5, 0.9])
+        0.875
     """
     y, p, w = columns(labels, predictions, weights)
     if np.isnan(p).any():
@@ -25,7 +33,17 @@ def auc(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = N
 
 
 def log_loss(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
-    """The mean negative log-likelihood of 0/1 labels, with predictions kept 1e-7 from 0 and 1."""
+    """The mean negative log-likelihood of 0/1 labels, with predictions kept 1e-7 from 0 and 1.
+
+    Args:
+        labels: Each row's label, 0 or 1.
+        predictions: Probabilities.
+        weights: Each row's weight. By default all are 1.
+
+    Examples:
+        >>> round(log_loss([0, 1], [0.5, 0.5]), 4)
+        0.6931
+    """
     y, p, w = columns(labels, predictions, weights)
     if not are_probabilities(p):
         raise _not_probabilities("log_loss", p)
@@ -34,7 +52,17 @@ def log_loss(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | Non
 
 
 def calibration(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
-    """The mean prediction over the mean label: 1 is right."""
+    """The mean prediction divided by the mean label. It is 1 for a calibrated model.
+
+    Args:
+        labels: Each row's label.
+        predictions: Probabilities, or a regression's predictions.
+        weights: Each row's weight. By default all are 1.
+
+    Examples:
+        >>> calibration([0, 0, 0, 1], [0.5, 0.5, 0.5, 0.5])
+        2.0
+    """
     y, p, w = columns(labels, predictions, weights)
     if (p < LOWEST_RATE).any() and np.isin(y, (0, 1)).all():
         raise _not_probabilities("calibration", p)
@@ -42,13 +70,33 @@ def calibration(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | 
 
 
 def rmse(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
-    """The root of the mean squared error."""
+    """The root of the mean squared error.
+
+    Args:
+        labels: The true values.
+        predictions: The predicted values.
+        weights: Each row's weight. By default all are 1.
+
+    Examples:
+        >>> rmse([1, 5], [3, 3])
+        2.0
+    """
     y, p, w = columns(labels, predictions, weights)
     return ratio(np.sum(w * np.square(p - y)), w.sum()) ** 0.5
 
 
 def mae(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> float:
-    """The mean absolute error."""
+    """The mean absolute error.
+
+    Args:
+        labels: The true values.
+        predictions: The predicted values.
+        weights: Each row's weight. By default all are 1.
+
+    Examples:
+        >>> mae([1, 4], [2, 2])
+        1.5
+    """
     y, p, w = columns(labels, predictions, weights)
     return ratio(np.sum(w * np.abs(p - y)), w.sum())
 

@@ -1,7 +1,7 @@
-"""Measures of the order within groups, averaged over the groups where they are defined.
+"""Ranking metrics within groups, averaged over the groups where they are defined.
 
 A label above 0 is relevant. Tied scores count as the mean over all their orders, so the order of the rows
-gives nothing away.
+does not affect the result.
 """
 
 import numpy as np
@@ -12,7 +12,17 @@ from tfctr.metrics.exact import columns, ratio
 
 
 def group_auc(labels: ArrayLike, scores: ArrayLike, groups: ArrayLike) -> float:
-    """The mean AUC of the groups that have both classes, each weighted by its number of rows."""
+    """The mean AUC of the groups that have both classes, each weighted by its number of rows.
+
+    Args:
+        labels: Each row's label. One above 0 is positive.
+        scores: Each row's score. A higher score ranks first.
+        groups: Each row's group, such as a user or query id.
+
+    Examples:
+        >>> group_auc([1, 0, 1, 0], [0.9, 0.1, 0.2, 0.8], ["ann", "ann", "bo", "bo"])
+        0.5
+    """
     ranking = _Ranking(labels, scores, groups)
     positives = ranking.total(ranking.labels > 0)
     pairs = positives * (ranking.sizes - positives)
@@ -22,7 +32,20 @@ def group_auc(labels: ArrayLike, scores: ArrayLike, groups: ArrayLike) -> float:
 
 
 def ndcg(labels: ArrayLike, scores: ArrayLike, groups: ArrayLike, k: int = 10) -> float:
-    """Σ label / log2(1 + rank) over a group's top `k`, as a share of the best order's."""
+    """Normalised discounted cumulative gain, averaged over the groups with a relevant row.
+
+    A group's gain is Σ label / log2(1 + rank) over its top `k`, divided by that of the best order.
+
+    Args:
+        labels: Each row's relevance.
+        scores: Each row's score. A higher score ranks first.
+        groups: Each row's group, such as a user or query id.
+        k: How many of each group's top rows count.
+
+    Examples:
+        >>> ndcg([0, 0, 1], [0.9, 0.5, 0.1], ["ann", "ann", "ann"])
+        0.5
+    """
 
     def gain(ranking: _Ranking) -> np.ndarray:
         discounts = ranking.top(k) / np.log2(2 + ranking.ranks)
@@ -33,7 +56,18 @@ def ndcg(labels: ArrayLike, scores: ArrayLike, groups: ArrayLike, k: int = 10) -
 
 
 def recall(labels: ArrayLike, scores: ArrayLike, groups: ArrayLike, k: int = 10) -> float:
-    """The share of a group's relevant rows that are in its top `k`."""
+    """The share of a group's relevant rows that are in its top `k`, averaged over the groups with any.
+
+    Args:
+        labels: Each row's label. One above 0 is relevant.
+        scores: Each row's score. A higher score ranks first.
+        groups: Each row's group, such as a user or query id.
+        k: How many of each group's top rows count.
+
+    Examples:
+        >>> recall([1, 0, 1], [0.9, 0.5, 0.1], ["ann", "ann", "ann"], k=2)
+        0.5
+    """
     ranking = _Ranking(labels, scores, groups)
     relevant = ranking.labels > 0
     return ranking.mean(ranking.total(relevant * ranking.share_ties(ranking.top(k))), ranking.total(relevant))

@@ -73,9 +73,18 @@ class _Totals(keras.metrics.Metric):
 
 @keras.saving.register_keras_serializable("tfctr")
 class AUC(_Totals):
-    """The area under the ROC curve, from 32,768 bins that are even in the logit, so rare clicks stay apart.
+    """A Keras metric for the area under the ROC curve.
 
-    Pass `from_logits=True` for a model with `activation=None`.
+    Its 32,768 bins are evenly spaced in the logit, so it stays accurate when clicks are rare.
+
+    Args:
+        name: The name in Keras logs. By default "auc".
+        dtype: The type of the running totals. By default float32.
+        from_logits: Whether the predictions are logits, as from a model with `activation=None`.
+
+    Examples:
+        >>> float(AUC()([0, 0, 1, 1], [0.1, 0.5, 0.5, 0.9]))
+        0.875
     """
 
     shape, default_name, direction = (2, _BINS), "auc", "up"
@@ -97,7 +106,19 @@ class AUC(_Totals):
 
 @keras.saving.register_keras_serializable("tfctr")
 class LogLoss(_Totals):
-    """The mean negative log-likelihood. Unlike the reported loss, it is divided by the sum of the weights."""
+    """A Keras metric for the mean negative log-likelihood.
+
+    Unlike the loss that Keras reports, it is divided by the sum of the sample weights.
+
+    Args:
+        name: The name in Keras logs. By default "log_loss".
+        dtype: The type of the running totals. By default float32.
+        from_logits: Whether the predictions are logits, as from a model with `activation=None`.
+
+    Examples:
+        >>> round(float(LogLoss()([0, 1], [0.5, 0.5])), 4)
+        0.6931
+    """
 
     default_name, direction = "log_loss", "down"
 
@@ -109,7 +130,17 @@ class LogLoss(_Totals):
 
 @keras.saving.register_keras_serializable("tfctr")
 class Calibration(_Totals):
-    """The mean prediction over the mean label: 1 is right."""
+    """A Keras metric for the mean prediction divided by the mean label. It is 1 for a calibrated model.
+
+    Args:
+        name: The name in Keras logs. By default "calibration".
+        dtype: The type of the running totals. By default float32.
+        from_logits: Whether the predictions are logits, as from a model with `activation=None`.
+
+    Examples:
+        >>> float(Calibration()([0, 0, 0, 1], [0.5, 0.5, 0.5, 0.5]))
+        2.0
+    """
 
     default_name = "calibration"
 

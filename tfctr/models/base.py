@@ -15,30 +15,42 @@ from tfctr.layout import FeatureLayout
 
 
 class _NotGiven(float):
-    """A number that an equal one of the user's is not."""
+    """Marks a default value, to tell it apart from an equal number that the user passed."""
 
 
 DEFAULT_L2 = _NotGiven(1e-5)
 
 
 class CTRModel(keras.Model):
-    """A batch to `[batch, 1]`: `activation(score * scale + shift)`, with `calibration` = (scale, shift).
+    """The base class of the models. It maps a batch to predictions, `[batch, 1]`.
 
-    A subclass adds its weights in its constructor, and defines `score`, perhaps with a `training` argument.
-    It may also define any of the following, which `shortcut` looks up:
+    A prediction is `activation(score * scale + shift)`, where the weight `calibration` is (scale, shift). A
+    subclass adds its weights in its constructor and defines `score`, which may take a `training` argument. It
+    may also define any of these, which its own subclasses do not inherit:
 
     - `terms(slots)`: the parts of the score, for `tfctr.explain`; or `terms(slots, output)`;
     - `score_candidates(slots, common, own)`: the score, with the work on shared slots done once;
     - `fused_fields`: how many vectors an id has, if the fused solver's formula is the model's.
 
     Args:
-        layout: A `FeatureLayout`, or a list of field sizes.
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
         l2: Training adds `l2 * sum(table ** 2)` to the mean loss.
         linear_l2: The same for the first-order weights. By default it follows `l2`.
         activation: "sigmoid" gives probabilities, and None the raw score.
         bounds: The lowest and the highest prediction, such as `(1, 5)` for ratings.
-        seed: Makes the first weights and the dropout repeatable.
+        seed: Makes the initial weights and the dropout repeatable.
+        has_linear: Whether the model has a bias and first-order weights.
         num_outputs: Gives `[batch, num_outputs]`, for several labels or classes. They share the factors.
+        **kwargs: The arguments of `keras.Model`, such as `name`.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> class Logistic(tfctr.CTRModel):
+        ...     def score(self, batch):
+        ...         weights, _ = self.lookup(batch)
+        ...         return self.linear(weights)
+        >>> Logistic([10, 20])(np.array([[3, 19]])).numpy().tolist()
+        [[0.5]]
     """
 
     options: ClassVar[tuple[str, ...]] = ()  # A subclass's own arguments, which `get_config` saves.
@@ -90,7 +102,7 @@ class CTRModel(keras.Model):
         return FeatureEmbedding(layout, width, l2, init_scale, self.seed, **options)
 
     def _add_mix(self, terms: int) -> Any:
-        """How much each of the k pair terms counts for each output. A lone one takes their sum."""
+        """The weight of each of the k pair terms for each output. None for one output, which sums them."""
         if self.num_outputs == 1:
             return None
         start = keras.initializers.RandomNormal(1.0, 0.5, self.seed)  # Equal ones would cancel in a softmax.
@@ -103,7 +115,7 @@ class CTRModel(keras.Model):
 
     @property
     def l2(self) -> float:
-        """The table has the last word, since `model.embedding.l2` can be set too."""
+        """The L2 penalty. It is read from the table, since `model.embedding.l2` can be set too."""
         table = self.embedding or getattr(self, "pair_embedding", None)
         return table.l2 if isinstance(table, FeatureEmbedding) else self._l2
 
@@ -190,7 +202,7 @@ class CTRModel(keras.Model):
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
             "layout": self.layout.get_config(),
-            **({} if self.l2 is DEFAULT_L2 else {"l2": self.l2}),  # So that it stays open when loaded.
+            **({} if self.l2 is DEFAULT_L2 else {"l2": self.l2}),  # A default stays one when loaded.
             "linear_l2": self._own_linear_l2(self.l2),
             "activation": keras.activations.serialize(self.activation),
             "bounds": self.bounds and list(self.bounds),

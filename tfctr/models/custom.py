@@ -17,14 +17,23 @@ _LEAST_CHANCE = 1e-7
 
 @keras.saving.register_keras_serializable("tfctr")
 class CustomModel(CTRModel):
-    """`network`'s raw score, plus a bias, then calibrated and activated as any `CTRModel`'s is.
+    """Wraps any Keras model, adding the bias, calibration and activation of a `CTRModel`.
 
     Args:
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
         network: A Keras model from the batch to one number a row, or to one for each of `columns`.
-        ends_in_sigmoid: Whether that number is a probability, or for each tensor of a dict whether it is.
-            The score is then its logit.
+        ends_in_sigmoid: Whether the network returns probabilities, whose logits are then the score. For a
+            dict of outputs, one flag for each.
         columns: The names of several labels or classes.
-        **kwargs: `CTRModel`'s options.
+        **kwargs: The arguments of `CTRModel`, such as `l2` and `seed`.
+
+    Examples:
+        >>> import keras, numpy as np, tfctr
+        >>> layout = tfctr.FeatureLayout([10, 20])
+        >>> batch = layout.inputs()
+        >>> network = keras.Model(batch, tfctr.FMInteraction()(tfctr.FeatureEmbedding(layout, 4)(batch)))
+        >>> tuple(tfctr.models.CustomModel(layout, network)(np.array([[3, 19]])).shape)
+        (1, 1)
     """
 
     options = ("ends_in_sigmoid", "columns")

@@ -13,14 +13,26 @@ from tfctr.models.network import NetworkKind, NetworkModel
 
 @keras.saving.register_keras_serializable("tfctr")
 class DCN(NetworkModel):
-    """Linear + a `CrossNetwork` on the factors, beside a ReLU network or under it (DCN-V2, Wang et al. 2021).
+    """Deep and cross network (DCN-V2, Wang et al. 2021).
+
+    The score is a linear term plus a `CrossNetwork` and a ReLU network on the embeddings.
 
     Args:
-        embedding_dim, hidden_units, dropout, init_scale: As for `DeepFM`.
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
+        embedding_dim: k, the length of each embedding vector.
+        hidden_units: The width of each hidden layer.
+        dropout: The share of each hidden layer's outputs that training drops.
+        init_scale: The standard deviation of the initial embeddings.
         cross_layers: The cross network's depth.
-        cross_rank: Its rank. By default it is full.
-        stacked: Whether the ReLU network reads the cross network's output, and not the factors.
-        **kwargs: `CTRModel`'s options.
+        cross_rank: The rank of each cross layer's matrix. By default it is full.
+        stacked: Whether the ReLU network reads the cross network's output, and not the embeddings.
+        **kwargs: The arguments of `CTRModel`, such as `l2` and `seed`.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> model = tfctr.DCN([10, 20], embedding_dim=4, hidden_units=(8,), cross_layers=2)
+        >>> tuple(model(np.array([[3, 19]])).shape)
+        (1, 1)
     """
 
     options = (

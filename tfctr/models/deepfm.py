@@ -19,16 +19,23 @@ from tfctr.models.terms import Terms, factor_pairs, first_order, mixed, on_facto
 
 @keras.saving.register_keras_serializable("tfctr")
 class DeepFM(NetworkModel):
-    """FM + a network that reads the same factors, one k-vector a field (Guo et al. 2017).
+    """A factorization machine plus a ReLU network on the same embeddings (Guo et al. 2017).
 
     Args:
-        embedding_dim: k, the length of a factor.
-        hidden_units: The widths of `hidden_layers`, which use ReLU.
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
+        embedding_dim: k, the length of each embedding vector.
+        hidden_units: The width of each hidden layer.
         dropout: The share of each hidden layer's outputs that training drops.
-        head: "sum" adds the FM's score and the network's. "concat" joins the first-order term of each
-            field, the k second-order terms and the last hidden layer, and feeds them to `output_layer`.
-        init_scale: The standard deviation of the first factors.
-        **kwargs: `CTRModel`'s options.
+        head: "sum" adds the FM's score and the network's. "concat" joins the first-order term of each field,
+            the k second-order terms and the last hidden layer, and feeds them to `output_layer`.
+        init_scale: The standard deviation of the initial embeddings.
+        **kwargs: The arguments of `CTRModel`, such as `l2` and `seed`.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> model = tfctr.DeepFM([10, 20], embedding_dim=4, hidden_units=(8, 8))
+        >>> tuple(model(np.array([[3, 19]])).shape)
+        (1, 1)
     """
 
     options = ("embedding_dim", "hidden_units", "dropout", "head", "init_scale")
@@ -51,7 +58,7 @@ class DeepFM(NetworkModel):
         self.hidden_layers, widths = self._hidden("hidden"), [self.width, *self.hidden_units]
         fm_width = self.layout.num_fields + embedding_dim if head == "concat" else 0
         self.output_layer = self._output("output_layer", len(widths), fm_width + widths[-1])
-        if fm_width:  # Start as the sum does: random signs would turn the FM's terms against it.
+        if fm_width:  # Initialise like the sum head: random weights would flip some of the FM's terms.
             kernel = self.output_layer.kernel
             kernel.assign(ops.concatenate([ops.ones((fm_width, self.num_outputs)), kernel[fm_width:]]))
 

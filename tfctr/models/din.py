@@ -14,12 +14,25 @@ from tfctr.models.network import NetworkKind, NetworkModel
 
 @keras.saving.register_keras_serializable("tfctr")
 class DIN(NetworkModel):
-    """Linear + a ReLU network on all fields, and on each pooled history times its candidate (Zhou 2018).
+    """Deep interest network (Zhou et al. 2018).
+
+    The score is a linear term plus a ReLU network. The network reads all fields, and the product of each
+    attention-pooled history with its candidate.
 
     Args:
-        layout: It needs a field with a `history` that `shares` the candidate's rows.
-        embedding_dim, hidden_units, dropout, init_scale: As for `DeepFM`.
-        **kwargs: `CTRModel`'s options.
+        layout: A `FeatureLayout` with a `history` field that `shares` the candidate's rows.
+        embedding_dim: k, the length of each embedding vector.
+        hidden_units: The width of each hidden layer.
+        dropout: The share of each hidden layer's outputs that training drops.
+        init_scale: The standard deviation of the initial embeddings.
+        **kwargs: The arguments of `CTRModel`, such as `l2` and `seed`.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> viewed = tfctr.Field("viewed", 10, slots=3, shares="item", history="viewed")
+        >>> model = tfctr.DIN([tfctr.Field("item", 10), viewed], embedding_dim=4, hidden_units=(8,))
+        >>> tuple(model(np.array([[7, -1, 2, 7]])).shape)
+        (1, 1)
     """
 
     options = ("embedding_dim", "hidden_units", "dropout", "init_scale")

@@ -20,11 +20,18 @@ class FFM(CTRModel):
     `linear=False, normalize=True` is libffm's model.
 
     Args:
-        embedding_dim: k. A row of the table is `[fields, k]`, flattened.
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
+        embedding_dim: k, the length of each vector. An id has one vector for each field, so a row of the
+            table is `[fields, k]`, flattened.
         linear: Whether there is a bias and a first-order term. It is kept as `has_linear`.
         normalize: Scales the pair terms by 1 / Σ x_i².
-        init_scale: The standard deviation of the first factors.
-        **kwargs: `CTRModel`'s options.
+        init_scale: The standard deviation of the initial embeddings.
+        **kwargs: The arguments of `CTRModel`, such as `l2` and `seed`.
+
+    Examples:
+        >>> import tfctr
+        >>> tuple(tfctr.FFM([10, 20], embedding_dim=4).embedding.table.shape)
+        (30, 8)
     """
 
     options = ("embedding_dim", "normalize", "init_scale")
@@ -95,5 +102,5 @@ class FFMKind(ShallowKind):
         return super().defaults(log) | {"embedding_dim": log.width_to_fill(64, 4, 32)}
 
     def is_worth_trying(self, given: Any, log: Log) -> bool:
-        """With few rows it often beats a network, but only the fused solver makes it quick."""
+        """On a small log, FFM often beats a network, but only the fused solver makes it quick."""
         return log.fused and log.layout.num_fields <= 64 and not (given.head or given.precision)

@@ -17,15 +17,25 @@ from tfctr.models.network import NetworkKind, NetworkModel
 
 @keras.saving.register_keras_serializable("tfctr")
 class FinalMLP(NetworkModel):
-    """Linear + w·a + u·b + Σ_h a_hᵀ W_h b_h (Mao et al. 2023).
+    """Two ReLU networks joined by a bilinear form: Linear + w·a + u·b + Σ_h a_hᵀ W_h b_h (Mao et al. 2023).
 
-    a and b come from two ReLU networks, each on the factors times a gate of its own, from 0 to 2. They are
-    cut into heads h.
+    a and b are the networks' outputs, split into heads h. Each network reads the embeddings times its own
+    gate, which lies between 0 and 2.
 
     Args:
-        embedding_dim, hidden_units, dropout, init_scale: As for `DeepFM`, for each network.
-        heads: Must divide the last of `hidden_units`.
-        **kwargs: `CTRModel`'s options.
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
+        embedding_dim: k, the length of each embedding vector.
+        hidden_units: The width of each hidden layer, in both networks.
+        dropout: The share of each hidden layer's outputs that training drops.
+        init_scale: The standard deviation of the initial embeddings.
+        heads: The number of heads. It must divide the last of `hidden_units`.
+        **kwargs: The arguments of `CTRModel`, such as `l2` and `seed`.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> model = tfctr.FinalMLP([10, 20], embedding_dim=4, hidden_units=(8,), heads=2)
+        >>> tuple(model(np.array([[3, 19]])).shape)
+        (1, 1)
     """
 
     options = ("embedding_dim", "hidden_units", "dropout", "init_scale", "heads")

@@ -21,13 +21,16 @@ class FM(CTRModel):
     """Factorization machine: w0 + Σ w_i x_i + Σ_{i<j} ⟨v_i, v_j⟩ x_i x_j (Rendle 2010).
 
     Args:
-        embedding_dim: k, the length of a factor.
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
+        embedding_dim: k, the length of each embedding vector.
         order: The most features in one product. Each order has its own k columns of the table, order 2 first.
-        init_scale: The standard deviation of the first factors.
-        **kwargs: `CTRModel`'s options.
+        init_scale: The standard deviation of the initial embeddings.
+        **kwargs: The arguments of `CTRModel`, such as `l2` and `seed`.
 
-    >>> tuple(FM([10, 20], embedding_dim=4)(ops.array([[3, 19]])).shape)
-    (1, 1)
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> tuple(tfctr.FM([10, 20], embedding_dim=4)(np.array([[3, 19]])).shape)
+        (1, 1)
     """
 
     options = ("embedding_dim", "order", "init_scale")
@@ -82,7 +85,7 @@ class FMKind(ShallowKind):
     name, network, penalty_strength = "fm", FM, 8.0
 
     def defaults(self, log: Log) -> dict[str, Any]:
-        """With a good penalty, spare factors cost only time, which there is on a small log."""
+        """With a well-chosen L2 penalty, a larger embedding costs only time, which a small log can afford."""
         return super().defaults(log) | {"embedding_dim": 64 if log.small and log.fused else 16}
 
     def can_fuse(self, given: Any) -> bool:

@@ -14,12 +14,20 @@ from tfctr.models.terms import Terms, factor_pairs, first_order
 
 @keras.saving.register_keras_serializable("tfctr")
 class FwFM(CTRModel):
-    """Linear + Σ_{i<j} r_{f_i,f_j} ⟨v_i, v_j⟩ x_i x_j, with a weight r for each pair of fields (Pan 2018).
+    """Field-weighted factorization machine: Linear + Σ_{i<j} r_{f_i,f_j} ⟨v_i, v_j⟩ x_i x_j (Pan 2018).
+
+    r is a trained weight for each pair of fields.
 
     Args:
-        embedding_dim: k, the length of a factor.
-        init_scale: The standard deviation of the first factors.
-        **kwargs: `CTRModel`'s options.
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
+        embedding_dim: k, the length of each embedding vector.
+        init_scale: The standard deviation of the initial embeddings.
+        **kwargs: The arguments of `CTRModel`, such as `l2` and `seed`.
+
+    Examples:
+        >>> import tfctr
+        >>> tfctr.FwFM([10, 20], embedding_dim=4).interaction.strengths.numpy().tolist()  # r
+        [[1.0, 1.0], [1.0, 1.0]]
     """
 
     options = ("embedding_dim", "init_scale")

@@ -22,7 +22,7 @@ _TYPICAL_COUNT = 50  # A penalty that scales with frequency has that strength fo
 
 
 class Log(NamedTuple):
-    """What defaults may depend on."""
+    """The size and shape of the training data, on which defaults may depend."""
 
     layout: FeatureLayout
     rows: int
@@ -41,15 +41,29 @@ class Log(NamedTuple):
 
 
 class ModelKind:
-    """A subclass with a `name` can be trained with `model=name`. It sets `network`, or defines `build`."""
+    """The base class for a model that `train` can build by name, with its defaults and search space.
+
+    A subclass sets `network` to a `CTRModel` class, or defines `build`. Setting the class attribute `name`
+    registers it for `train(model=name)`.
+
+    Examples:
+        >>> import keras, tfctr
+        >>> class Pairs(tfctr.ModelKind):
+        ...     def build(self, layout, embedding_dim=8):
+        ...         batch = layout.inputs()
+        ...         factors = tfctr.FeatureEmbedding(layout, embedding_dim)(batch)
+        ...         return keras.Model(batch, tfctr.FMInteraction()(factors))
+        >>> Pairs().build(tfctr.FeatureLayout([10, 20])).count_params()
+        240
+    """
 
     name: ClassVar[str]
     network: ClassVar[Any] = None  # a CTRModel class
-    penalty_strength = 32.0  # The first `l2` is this over the rows: a Gaussian prior, which rows outweigh.
-    search_rows = 2_000_000  # Once its trials have trained on so many, a search ends at the first small gain.
-    refines_default = False  # A search tries it once, and only where the default network leads.
-    patience = 5  # On a small log, times the usual. A plain network can sit on a plateau for several epochs.
-    margin = 0.0  # the share of the loss by which it must beat a model without one
+    penalty_strength = 32.0  # The initial `l2` is this divided by the rows, as for a Gaussian prior.
+    search_rows = 2_000_000  # After its trials train on this many rows, a search stops at a small gain.
+    refines_default = False  # A search tries it once, and only if the default network is the best so far.
+    patience = 5  # Multiplies the early stopping patience on a small log, since a network can plateau.
+    margin = 0.0  # the share of the loss by which it must beat a model that has no margin
     # What `tune` tries, in order of size, for those of these options that the model takes.
     choices: ClassVar[Mapping[str, Sequence[Any]]] = {
         "embedding_dim": [8, 16, 32, 64],
@@ -65,7 +79,7 @@ class ModelKind:
         return self.network(layout, **options)
 
     def defaults(self, log: Log) -> dict[str, Any]:
-        """Values for options that were left open. By default, those in the signature."""
+        """Values for the options that the user did not set. By default, those in the signature."""
         parameters = inspect.signature(self.network or self.build).parameters.values()
         return {"embedding_dim": 16} | {p.name: p.default for p in parameters if p.default is not p.empty}
 
@@ -75,7 +89,7 @@ class ModelKind:
     def first_penalties(
         self, log: Log, by_frequency: bool, strength: float | None = None
     ) -> tuple[float, float]:
-        """`l2` and `linear_l2`, before any search. `strength` is a task's own."""
+        """`l2` and `linear_l2`, before any search. A task's `strength` overrides `penalty_strength`."""
         rows = math.sqrt(log.rows * _TYPICAL_COUNT) if by_frequency else log.rows
         l2 = strength / rows if strength else self.penalty(log, self.penalty_strength / rows)
         return l2, _LINEAR_STRENGTH / log.rows
@@ -87,7 +101,7 @@ class ModelKind:
         return "solver" in options_of_model(given.model)
 
     def is_worth_trying(self, given: Settings, log: Log) -> bool:
-        """Beside the default model, where none was named."""
+        """Whether a search tries this model beside the default one, when the user named no model."""
         return True
 
 

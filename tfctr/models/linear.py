@@ -11,7 +11,24 @@ from tfctr.models.terms import Terms, first_order
 
 @keras.saving.register_keras_serializable("tfctr")
 class Linear(CTRModel):
-    """Logistic or linear regression: w0 + Σ w_i x_i. It takes `CTRModel`'s options."""
+    """Logistic or linear regression: w0 + Σ w_i x_i.
+
+    Args:
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
+        l2: The penalty on the weights, unless `linear_l2` is given.
+        linear_l2: Training adds `linear_l2 * sum(weights ** 2)` to the mean loss.
+        activation: "sigmoid" for logistic regression, and None for linear regression.
+        bounds: The lowest and the highest prediction, such as `(1, 5)` for ratings.
+        seed: Has no effect, since the initial weights are zero.
+        has_linear: Must stay True, since the model has no other term.
+        num_outputs: The number of labels or classes.
+        **kwargs: The arguments of `keras.Model`, such as `name`.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> tfctr.Linear([10, 20])(np.array([[3, 19]])).numpy().tolist()
+        [[0.5]]
+    """
 
     fused_fields = 1
 

@@ -14,13 +14,24 @@ from tfctr.models.network import NetworkKind, NetworkModel
 
 @keras.saving.register_keras_serializable("tfctr")
 class MMoE(NetworkModel):
-    """For each output t: Linear + tower_t(Σ_e softmax(W_t x)_e expert_e(x)) (Ma et al. 2018).
+    """Multi-gate mixture of experts, for several labels (Ma et al. 2018).
+
+    Output t is Linear + tower_t(Σ_e softmax(W_t x)_e expert_e(x)).
 
     Args:
-        hidden_units: The widths of an expert's layers, and last that of a tower's one layer.
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
+        embedding_dim: k, the length of each embedding vector.
+        hidden_units: The widths of each expert's layers, followed by the width of each tower's one layer.
+        dropout: The share of each hidden layer's outputs that training drops.
+        init_scale: The standard deviation of the initial embeddings.
         experts: How many networks the outputs share.
-        embedding_dim, dropout, init_scale: As for `DeepFM`.
-        **kwargs: `CTRModel`'s options, such as `num_outputs`.
+        **kwargs: The arguments of `CTRModel`, such as `num_outputs`.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> model = tfctr.MMoE([10, 20], embedding_dim=4, hidden_units=(8, 4), experts=2, num_outputs=2)
+        >>> tuple(model(np.array([[3, 19]])).shape)
+        (1, 2)
     """
 
     options = ("embedding_dim", "hidden_units", "dropout", "init_scale", "experts")

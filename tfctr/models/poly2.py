@@ -17,11 +17,19 @@ from tfctr.models.terms import Terms, first_order, slot_fields
 
 @keras.saving.register_keras_serializable("tfctr")
 class Poly2(CTRModel):
-    """Linear + Σ_{i<j} w_{h(i,j)} x_i x_j. It learns nothing about a pair that it has not seen.
+    """Degree-2 polynomial model: Linear + Σ_{i<j} w_{h(i,j)} x_i x_j, with a hashed weight for each pair.
+
+    Unlike an FM, it cannot generalise to a pair that it was not trained on.
 
     Args:
+        layout: A `FeatureLayout`, such as `encoder.layout`, or a list of field sizes.
         num_buckets: The number of weights, in `pair_embedding`, that the pairs are hashed to.
-        **kwargs: `CTRModel`'s options.
+        **kwargs: The arguments of `CTRModel`, such as `l2` and `seed`.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> tfctr.Poly2([10, 20], num_buckets=256)(np.array([[3, 19]])).numpy().tolist()
+        [[0.5]]
     """
 
     options = ("num_buckets",)

@@ -10,10 +10,21 @@ from tfctr.optimizers.base import SparseOptimizer, Step, Tensor, proximal
 
 @keras.saving.register_keras_serializable("tfctr")
 class SparseAdagrad(SparseOptimizer):
-    """AdaGrad (Duchi et al. 2011), with the arguments of `keras.optimizers.Adagrad`.
+    """AdaGrad (Duchi et al. 2011) that updates only the table rows that a batch uses.
 
-    The defaults differ: a row's gradient of a mean loss is tiny, and beside Keras's first accumulator of
-    0.1 it would hardly move.
+    The defaults differ from those of `keras.optimizers.Adagrad`. A row's gradient of a mean loss is tiny, so
+    with Keras's initial accumulator of 0.1 the row would hardly move.
+
+    Args:
+        learning_rate: A number, or a Keras learning rate schedule.
+        initial_accumulator_value: The initial sum of squared gradients.
+        epsilon: Added to that sum, to avoid a division by zero.
+        **kwargs: The arguments of `keras.optimizers.Optimizer`, such as `clipnorm`.
+
+    Examples:
+        >>> import tfctr
+        >>> model = tfctr.FM([10, 20])
+        >>> model.compile(tfctr.optimizers.SparseAdagrad(0.05), "binary_crossentropy")
     """
 
     options = ("initial_accumulator_value", "epsilon")

@@ -12,9 +12,21 @@ from tfctr.optimizers.base import SparseOptimizer, Step, Tensor, proximal
 
 @keras.saving.register_keras_serializable("tfctr")
 class SparseAdam(SparseOptimizer):
-    """Adam (Kingma and Ba 2015), in which a row's moments and bias correction move only when it is touched.
+    """Adam (Kingma and Ba 2015) that updates only the table rows that a batch uses.
 
-    The arguments are those of `keras.optimizers.Adam`, without `amsgrad`.
+    A row's moments and bias correction advance only in the steps that use it. There is no `amsgrad`.
+
+    Args:
+        learning_rate: A number, or a Keras learning rate schedule.
+        beta_1: The decay rate of the gradient's moving average.
+        beta_2: The decay rate of the squared gradient's moving average.
+        epsilon: Added to the denominator, to avoid a division by zero.
+        **kwargs: The arguments of `keras.optimizers.Optimizer`, such as `clipnorm`.
+
+    Examples:
+        >>> import tfctr
+        >>> model = tfctr.FM([10, 20])
+        >>> model.compile(tfctr.optimizers.SparseAdam(0.002), "binary_crossentropy")
     """
 
     options = ("beta_1", "beta_2", "epsilon")

@@ -19,17 +19,37 @@ class Step(NamedTuple):
 
 
 class SparseOptimizer(keras.optimizers.Optimizer):
-    """Applies `rule` to the rows that a gradient touches, and to all of a variable if it is dense.
+    """The base class for optimizers that update only the table rows that a batch uses.
 
-    A table's `l2` stands for a penalty on every row at every step. A row touched in a share p of the
-    steps gets 1/p times the penalty when it is touched, which is the same in expectation.
+    A subclass defines `initial_state` and `rule`. The rule is applied to the rows of a sparse gradient, and
+    to the whole variable for a dense one.
+
+    A table's `l2` stands for a penalty on every row at every step. A row that is used in a share p of the
+    steps gets 1/p times the penalty in those steps, which is the same in expectation.
+
+    Args:
+        *args: Passed on to `keras.optimizers.Optimizer`.
+        **kwargs: The arguments of `keras.optimizers.Optimizer`. `learning_rate` is required.
+
+    Examples:
+        >>> import keras, tfctr
+        >>> class SparseSGD(tfctr.optimizers.SparseOptimizer):
+        ...     def initial_state(self):
+        ...         return {}
+        ...     def rule(self, weights, gradient, state, step):
+        ...         decay = 0.0 if step.decay is None else step.decay
+        ...         return ((weights - step.rate * gradient) / (1 + step.rate * decay),)
+        >>> weight = keras.Variable([1.0])
+        >>> _ = SparseSGD(learning_rate=0.5).apply([keras.ops.ones(1)], [weight])
+        >>> weight.numpy().tolist()
+        [0.5]
     """
 
     applies_l2 = True
     options: ClassVar[tuple[str, ...]] = ()  # A subclass's own arguments, which `get_config` saves.
 
     def initial_state(self) -> dict[str, float]:
-        """The name and first value of each number kept beside a weight."""
+        """The name and initial value of each number that the optimizer keeps for a weight."""
         raise NotImplementedError
 
     def rule(self, weights: Tensor, gradient: Tensor, state: list[Tensor], step: Step) -> tuple[Tensor, ...]:

@@ -10,10 +10,23 @@ from tfctr.optimizers.base import SparseOptimizer, Step, Tensor
 
 @keras.saving.register_keras_serializable("tfctr")
 class SparseFtrl(SparseOptimizer):
-    """FTRL-Proximal (McMahan et al. 2013), whose L1 term sets weights to exactly zero.
+    """FTRL-Proximal (McMahan et al. 2013) that updates only the table rows that a batch uses.
 
-    It works a weight out from its gradients alone and largely forgets its first value, so it suits
-    `Linear` and `Poly2` best. The arguments mean what they do in `keras.optimizers.Ftrl`.
+    It computes a weight from its gradients alone and largely forgets the initial value, so it suits `Linear`
+    and `Poly2` best. The arguments mean what they do in `keras.optimizers.Ftrl`.
+
+    Args:
+        learning_rate: A number, or a Keras learning rate schedule.
+        initial_accumulator_value: The initial sum of squared gradients.
+        l1_regularization_strength: The L1 penalty, which sets weights to exactly zero.
+        l2_regularization_strength: The L2 penalty.
+        beta: The paper's β. A larger one makes a weight's first steps smaller.
+        **kwargs: The arguments of `keras.optimizers.Optimizer`, such as `clipnorm`.
+
+    Examples:
+        >>> import tfctr
+        >>> optimizer = tfctr.optimizers.SparseFtrl(l1_regularization_strength=1e-4)
+        >>> tfctr.Linear([10, 20]).compile(optimizer, "binary_crossentropy")
     """
 
     options = (

@@ -49,16 +49,21 @@ _LEARNT = (
 
 
 class FeatureEncoder:
-    """Learns vocabularies and bins from a log, then turns its columns into `{"ids", "values"}`.
+    """Fits vocabularies and bins to a log, then turns raw columns into a batch of `{"ids", "values"}`.
 
-    In a vocabulary, id 0 is a missing value, id 1 an unseen or rare one, and id -1 is padding.
+    In a vocabulary, id 0 is a missing value, id 1 an unseen or rare one, and id -1 is padding. After `adapt`,
+    `layout` holds the fields to build a model with.
 
-    >>> import tfctr
-    >>> schema = tfctr.Schema(features=[tfctr.Categorical("site")])
-    >>> encoder = FeatureEncoder(schema)
-    >>> encoder.adapt(tfctr.data.read({"site": ["a", "b", "b"]}, schema))
-    >>> encoder({"site": ["b", "a", "new", ""]})["ids"].numpy().ravel().tolist()
-    [2, 3, 1, 0]
+    Args:
+        schema: The features to encode.
+
+    Examples:
+        >>> import tfctr
+        >>> schema = tfctr.Schema(features=[tfctr.Categorical("site")])
+        >>> encoder = FeatureEncoder(schema)
+        >>> encoder.adapt(tfctr.data.read({"site": ["a", "b", "b"]}, schema))
+        >>> encoder({"site": ["b", "a", "new", ""]})["ids"].numpy().ravel().tolist()
+        [2, 3, 1, 0]
     """
 
     def __init__(self, schema: Schema) -> None:
@@ -70,14 +75,14 @@ class FeatureEncoder:
         raise AttributeError(f"'FeatureEncoder' object has no attribute {name!r}")
 
     def adapt(self, rows: Iterable[pa.RecordBatch]) -> None:
-        """Learn from rows of `tfctr.data.read`, in one pass."""
+        """Fit the vocabularies and bins to rows from `tfctr.data.read`, in one pass."""
         with tempfile.TemporaryDirectory(prefix="tfctr-") as folder:
             self.adapt_to(compute_statistics(_batches(rows, self.schema.features), self.schema, Path(folder)))
 
     def adapt_to(
         self, statistics: Statistics, numeric_encoding: str = "quantile", min_count: int | None = None
     ) -> None:
-        """Learn from statistics. The options are for the features that do not set their own."""
+        """Fit to precomputed statistics. The options are for the features that do not set their own."""
         fitted = {f.name: fit_feature(f, statistics, numeric_encoding) for f in self.schema.features}
         entries, _ = select_entries(self.schema, statistics, min_count=min_count)
         self.set_state(fitted, entries, with_coverage(statistics, self.schema, entries))
@@ -201,7 +206,7 @@ class FeatureEncoder:
         return self._join(encode, by_slot=True), shared
 
     def rematched(self, ids: Any) -> Any:
-        """Encoded ids in which a candidate was replaced, with how the histories match it worked out anew."""
+        """Recompute the histories' count and recency fields, in ids whose candidate was replaced."""
         for encoding in self._encodings:
             ids = encoding.rematched(ids, self.layout)
         return ids
@@ -239,11 +244,12 @@ class FeatureEncoder:
         return dataset
 
     def report_cuts(self) -> None:
-        """After the last `encode`, warn of the final count of the lists that it cut."""
+        """After the last `encode`, log a warning with the number of lists that were truncated."""
         for cuts in self.cuts.values():
             cuts.report()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the fitted encoder into a folder, as JSON and Parquet."""
         config = {
             "format_version": FORMAT_VERSION,
             "schema": self.schema.get_config(),
@@ -256,6 +262,7 @@ class FeatureEncoder:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> FeatureEncoder:
+        """Read an encoder from a folder that `save` wrote."""
         config = json.loads(Path(folder, "encoder.json").read_text(encoding="utf-8"))
         check_format_version(config["format_version"], FORMAT_VERSION, f"The encoder in {folder}")
         statistics = json.loads(Path(folder, "statistics.json").read_text(encoding="utf-8"))
@@ -380,7 +387,7 @@ def _from_python(feature: Feature, column: Any, spec: tf.TensorSpec) -> tf.Tenso
             tensor = tf.convert_to_tensor(column, spec.dtype)
             if spec.is_compatible_with(tensor):
                 return tensor
-    # Integer ids, None, dates, lists of ids: the readers know how each is spelt.
+    # Integer ids, None, dates, lists of ids: the readers know how to convert each.
     read = pa.concat_batches(list(data.read({feature.name: column}, Schema(features=[feature.alone()]))))[
         feature.name
     ]

@@ -49,16 +49,26 @@ def export(
 ) -> Path:
     """Publish a SavedModel that takes raw columns as `directory/<next version>`, and return that path.
 
-    The version appears whole or not at all.
+    Publishing is atomic, so a server never sees a partly written version.
 
     Args:
         model: Any Keras model from the encoder's batch to one number a row.
+        encoder: The `FeatureEncoder` that the model was trained with.
+        directory: The model folder, which holds the numbered versions.
         quantize: "float16" or "int8", for the embedding tables.
         validate: First run the export as a server would, and raise `GateError` unless it agrees with `model`.
         metadata: JSON data to add to `assets.extra/tfctr.json`.
         extra_files: Files to copy into `assets.extra`, by name.
-        keep: Afterwards delete all but this many of the newest versions, and those with a label.
-        last_check: Is given the folder's lineage just before publishing, and may raise to prevent that.
+        keep: Afterwards delete old versions, except this many of the newest and those with a label.
+        last_check: A function that is called with the folder's `Lineage` just before publishing. It may raise
+            an error to prevent that.
+
+    Examples:
+        >>> import tfctr
+        >>> encoder = tfctr.FeatureEncoder(tfctr.Schema(features=[tfctr.Categorical("site")]))
+        >>> encoder.adapt(tfctr.data.read({"site": ["news", "shop"]}, encoder.schema))
+        >>> tfctr.export(tfctr.Linear(encoder.layout), encoder, "clicks", validate=False).name
+        '1'
     """
     directory = as_path(directory)
     quantization.check_kind(quantize)

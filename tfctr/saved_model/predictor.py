@@ -128,5 +128,19 @@ class ExportPredictor(Predictor):
 
 
 def load(path: PathLike) -> ExportPredictor:
-    """Open a version, or a model folder's newest."""
+    """Open an export for prediction in this process, with the same results as a server.
+
+    The returned predictor has the methods `predict`, `explain` and `recommend`.
+
+    Args:
+        path: A version folder, or a model folder, whose newest version is then used.
+
+    Examples:
+        >>> import tfctr
+        >>> encoder = tfctr.FeatureEncoder(tfctr.Schema(features=[tfctr.Categorical("site")]))
+        >>> encoder.adapt(tfctr.data.read({"site": ["news", "shop"]}, encoder.schema))
+        >>> version = tfctr.export(tfctr.Linear(encoder.layout), encoder, "clicks", validate=False)
+        >>> tfctr.load(version).predict({"site": ["news", "blog"]}).tolist()
+        [0.5, 0.5]
+    """
     return ExportPredictor(path)

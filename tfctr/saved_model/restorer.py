@@ -31,11 +31,24 @@ _READERS: dict[str, Callable[[Path], Any]] = {
 
 
 class NotRebuildable(InputError):
-    """The version is sound and can be served, but its Keras model needs code that is not here."""
+    """The version is intact and can be served, but its Keras model needs code that is not here."""
 
 
 def restore(path: PathLike) -> tuple[keras.Model, FeatureEncoder]:
-    """The model, uncompiled and in float32, and the encoder of a version or of a model folder's newest."""
+    """Rebuild the Keras model and the encoder of an export. The model is uncompiled and in float32.
+
+    Args:
+        path: A version folder, or a model folder, whose newest version is then used.
+
+    Examples:
+        >>> import tfctr
+        >>> encoder = tfctr.FeatureEncoder(tfctr.Schema(features=[tfctr.Categorical("site")]))
+        >>> encoder.adapt(tfctr.data.read({"site": ["news", "shop"]}, encoder.schema))
+        >>> version = tfctr.export(tfctr.Linear(encoder.layout), encoder, "clicks", validate=False)
+        >>> model, encoder = tfctr.restore(version)
+        >>> type(model).__name__, encoder.layout.names
+        ('Linear', ('site',))
+    """
     version = resolve(path)
     metadata = read_metadata(version)
     encoder = restore_encoder(version)
@@ -43,7 +56,7 @@ def restore(path: PathLike) -> tuple[keras.Model, FeatureEncoder]:
 
 
 def check_whole(version: Path) -> None:
-    """Name a version with a file that is missing or cut short. Nothing is kept in memory."""
+    """Raise `InputError` if a version has a missing or truncated file. Nothing is kept in memory."""
     with reading(version):
         version = local_copy(version)
         SavedModel.FromString((version / GRAPH_FILE).read_bytes()).meta_graphs[0]

@@ -1,4 +1,4 @@
-"""A client for TensorFlow Serving that sends rows as people hold them."""
+"""A client for TensorFlow Serving that takes raw rows: dicts, DataFrames or files."""
 
 import random
 import time
@@ -31,7 +31,9 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0  # seconds
 
 
 class Client:
-    """Calls an exported model on a running server, and learns the model's features from it.
+    """Calls an exported model on a running TensorFlow Serving.
+
+    It connects on the first call, and reads the model's features from the server.
 
     Args:
         address: `http://host:8501` or `https://…` for REST; `grpc://host:8500` or `grpcs://…` for gRPC.
@@ -40,6 +42,11 @@ class Client:
         timeout: Seconds to wait for each attempt.
         retries: Further attempts when the server is unreachable, slow or overloaded.
         max_rows: Rows in one request. More are sent in several.
+
+    Examples:
+        >>> import tfctr
+        >>> with tfctr.serving.Client("http://localhost:8501", "clicks", timeout=2.0) as client:
+        ...     rows = [{"site": "news", "price": 9.5}]  # With a running server: client.predict(rows)
     """
 
     def __init__(
@@ -64,7 +71,7 @@ class Client:
         return self._schema_of(_DEFAULT)
 
     def predict(self, rows: Any) -> Any:
-        """One prediction a row: of a dict, a list of dicts, a dict of columns, a DataFrame or a file.
+        """One prediction for each row of a dict, a list of dicts, a dict of columns, a DataFrame or a file.
 
         For several labels or classes, it is a dict of such arrays, under the names of the outputs.
         """
@@ -101,6 +108,7 @@ class Client:
         return self._with_schema(send)
 
     def close(self) -> None:
+        """Close the connections. A `with` block does this at its end."""
         self._transport.close()
 
     def __enter__(self) -> Self:

@@ -10,9 +10,15 @@ from tfctr.serving.columns import Columns
 
 
 class ServerError(TfctrError):
-    """The server refused a request, in its own words, or could not be reached.
+    """The server rejected a request, or could not be reached.
 
-    `transient` says whether the same request may succeed later.
+    Args:
+        message: What went wrong, with the server's own message if it sent one.
+        transient: Whether the same request may succeed later.
+
+    Examples:
+        >>> ServerError("The server is overloaded.", transient=True).transient
+        True
     """
 
     def __init__(self, message: str, transient: bool = False) -> None:

@@ -37,26 +37,34 @@ def fit(
     threads: int | None = None,
     seed: int = 0,
 ) -> keras.callbacks.History:
-    """Train a Linear, FM or FFM in place.
+    """Train a Linear, FM or FFM in place with the fused CPU solver, and return a Keras `History`.
 
     The loss is log loss if the model ends in a sigmoid or was compiled with cross-entropy, and otherwise
-    squared error. With `threads=1`, the same seed gives the same weights.
-
-    The rate, and each penalty that the model was not given, follow the data's shape as in `tfctr.train`.
+    squared error. Each L2 penalty that the model was not given is chosen from the data's shape, as in
+    `tfctr.train`.
 
     Args:
-        x: An array of ids or a batch's dict, with `y` and perhaps `sample_weight`. Or a `tf.data.Dataset`
-            or other iterable of `(x, y)` or `(x, y, sample_weight)`, which is read once an epoch.
-        shuffle: Mixes all of an epoch's rows, those of a long stream through a temporary file.
-        validation_data: Such a tuple or iterable. Training then stops after `patience` epochs with no
-            gain, and the model keeps its best epoch's weights.
+        model: A model for which `applies_to` is true.
+        x: An array of ids, or a batch as a dict. Or a `tf.data.Dataset` or other iterable of `(x, y)` or `(x,
+            y, sample_weight)`, which is read once in each epoch.
+        y: The labels, if `x` is an array or a dict.
+        sample_weight: Each row's weight, if `x` is an array or a dict.
+        epochs: The maximum number of passes over the rows.
+        validation_data: A tuple `(x, y)` or `(x, y, sample_weight)`, or an iterable of them. It turns on
+            early stopping, and the model keeps its best epoch's weights.
+        patience: Stop after this many epochs without a better validation loss.
+        learning_rate: AdaGrad's learning rate. By default it is chosen from the data's shape.
+        shuffle: Shuffle all rows in each epoch. A long stream is shuffled through a temporary file.
+        threads: The number of threads. By default, one for each available CPU.
+        seed: Seeds the shuffling. With `threads=1`, the same seed gives the same weights.
 
-    >>> from tfctr import FM
-    >>> ids = np.random.default_rng(0).integers(0, 2, (5000, 2))
-    >>> model = FM([2, 2], embedding_dim=4)
-    >>> history = fit(model, ids, ids[:, 0] ^ ids[:, 1], epochs=5)
-    >>> history.history["loss"][-1] < 0.1
-    True
+    Examples:
+        >>> from tfctr import FM
+        >>> ids = np.random.default_rng(0).integers(0, 2, (5000, 2))
+        >>> model = FM([2, 2], embedding_dim=4)
+        >>> history = fit(model, ids, ids[:, 0] ^ ids[:, 1], epochs=5)
+        >>> history.history["loss"][-1] < 0.1
+        True
     """
     logistic = _is_logistic(model)
     check_applies(model)
@@ -165,7 +173,7 @@ class _Source:
         for chunk in chunks:
             ids, fields = chunk["ids"], chunk.get("fields")
             shape = (len(ids), self._layout.num_slots) if fields is None else fields.shape
-            if ids.shape == shape and ids.dtype.kind in "iu":  # The solver explains any other.
+            if ids.shape == shape and ids.dtype.kind in "iu":  # Otherwise the solver raises the error.
                 rows = checked_rows(len(ids))
                 check_ids(
                     self._layout,

@@ -28,13 +28,23 @@ from tfctr.solvers.kernel import (
 )
 
 FIRST_SQUARES = (1.0, 0.1)  # AdaGrad's accumulators, for a weight and for factors
-_ROWS_A_THREAD = 8192  # Fewer are not worth a thread, and one thread repeats exactly.
+_ROWS_A_THREAD = 8192  # Fewer are not worth a thread, and one thread is deterministic.
 _MOST_THREADS = 16  # More would spend their time on merging.
 _MOST_COUNTED = 2**23  # A float32 count stops growing at 2²⁴.
 _ROWS_A_MERGE = 32_768
 
 
 def applies_to(model: Any) -> bool:
+    """Whether the fused solver supports a model: Linear, FFM, or FM of order 2, with one output.
+
+    Args:
+        model: Any model.
+
+    Examples:
+        >>> import tfctr
+        >>> applies_to(tfctr.FM([10, 20])), applies_to(tfctr.FM([10, 20], order=3))
+        (True, False)
+    """
     return shortcut(model, "fused_fields") is not None
 
 
@@ -51,9 +61,26 @@ def check_applies(model: Any) -> None:
 
 
 class FusedSolver:
-    """AdaGrad a row at a time, with one accumulator for all of an id's factors.
+    """Multi-threaded AdaGrad, one row at a time, on the weights of a Keras model. `fit` wraps it.
 
-    With `l2_by_frequency`, the factors of an id that is in a share p of the rows have the penalty l2 √p.
+    All the factors of one id share an accumulator.
+
+    Args:
+        model: A model for which `applies_to` is true. It is updated in place.
+        logistic: True for log loss, and False for squared error.
+        learning_rate: AdaGrad's learning rate.
+        threads: The number of threads. By default, one for each available CPU.
+        l2_by_frequency: Give the factors of an id that is in a share p of the rows the penalty l2 √p.
+        trains: False for a solver that only scores rows, which allows frozen weights.
+
+    Examples:
+        >>> import numpy as np, tfctr
+        >>> solver = FusedSolver(tfctr.FM([2, 2], embedding_dim=4), logistic=True, threads=1)
+        >>> chunks = [{"ids": np.array([[0, 1], [1, 0]] * 50), "labels": np.array([0.0, 1.0] * 50)}]
+        >>> before = solver.loss(chunks)
+        >>> _ = solver.learn(chunks)
+        >>> bool(solver.loss(chunks) < before)
+        True
     """
 
     def __init__(
@@ -99,7 +126,7 @@ class FusedSolver:
         return self._pass_over(chunks, self.learning_rate)
 
     def loss(self, chunks: Iterable[Chunk]) -> float:
-        """The rows' mean loss, without learning from them."""
+        """The rows' mean loss, without training on them."""
         return self._pass_over(chunks, 0.0)
 
     def scores(self, batch: Chunk) -> np.ndarray:
@@ -110,7 +137,7 @@ class FusedSolver:
 
     @contextlib.contextmanager
     def holding_weights(self, changes: bool = True) -> Iterator[tuple[np.ndarray, Executor]]:
-        """The factors, and threads. Around several passes, it spares them copying the first-order weights."""
+        """Yield the factor table and thread pool. Passes inside it share one copy of the linear weights."""
         if self._held:
             yield self._held
             return
@@ -183,7 +210,7 @@ class FusedSolver:
         return loss
 
     def _between_merges(self, order: np.ndarray) -> Iterator[np.ndarray]:
-        """Young factors change fast, and the threads' copies would part ways, so merges start frequent."""
+        """Merge often early in training, when factors change fast and the threads' copies would diverge."""
         while len(order):
             count = int(np.clip(self.rows_seen // 16, _ROWS_A_MERGE // 16, _ROWS_A_MERGE))
             yield order[:count]

@@ -22,10 +22,23 @@ PREDICTION = "prediction"
 
 
 class Task:
-    """What a label means. A subclass with a `name` can be trained with `task=name`.
+    """The base class for a prediction task: its training loss, activation and evaluation metrics.
 
-    It defines `row_losses` and `loss`, and perhaps an `activation`. The rest suits any model of a
-    label's mean. Scored rows are a dict of "labels" and "predictions", and perhaps "weights" and "groups".
+    A subclass defines `row_losses` and `loss`, and optionally an `activation`. The defaults of the other
+    members suit any model that predicts a label's mean. Setting the class attribute `name` registers it for
+    `train(task=name)`. Scored rows are a dict of "labels" and "predictions", and optionally "weights" and
+    "groups".
+
+    Examples:
+        >>> import keras, numpy as np, tfctr
+        >>> class Median(tfctr.Task):
+        ...     loss_name, predicts_mean = "mae", False
+        ...     def row_losses(self, labels, scores):
+        ...         return keras.ops.abs(scores - labels)
+        ...     def loss(self, scored):
+        ...         return tfctr.metrics.mae(scored["labels"], scored["predictions"], scored.get("weights"))
+        >>> Median().measures({"labels": np.array([1.0, 4.0]), "predictions": np.array([2.0, 2.0])})
+        {'mae': 1.5}
     """
 
     name: ClassVar[str]
@@ -49,7 +62,7 @@ class Task:
 
     catalogue: Any = None  # the items that negatives are drawn from, if the log has only positives
     positives_only = False
-    copies = scored_copies = 1  # how many rows each of the log's becomes, in training and in scoring
+    copies = scored_copies = 1  # rows made from each log row, in training and in evaluation
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -65,7 +78,7 @@ class Task:
 
     @property
     def labels(self) -> list[Label]:
-        """What is calibrated, scored and gated, each on its own."""
+        """The task's labels. Each is calibrated, evaluated and gated separately."""
         return [Label(self)]
 
     def label_named(self, name: str | None) -> Label:
@@ -115,23 +128,23 @@ class Task:
         return self.link(scores).clip(*bounds) if bounds else self.link(scores)
 
     def finish(self, model: Any, bounds: Any) -> None:
-        """Make a model of raw scores give those."""
+        """Set the activation and bounds of a model that was trained on raw scores."""
         model.activation, model.bounds = keras.activations.get(self.activation), bounds
 
     @property
     def output_names(self) -> list[str]:
-        """What users get each of the model's outputs as."""
+        """The name of each of the model's outputs in a response."""
         return [PREDICTION]
 
     def named(self, predictions: Tensor, ops: Any = np) -> dict[str, Tensor]:
-        """All that users get, by name. `ops` is NumPy, or Keras's."""
+        """The predictions by output name. `ops` is NumPy or `keras.ops`."""
         return {
             name: predictions[:, i] if self.columns else predictions
             for i, name in enumerate(self.output_names)
         }
 
     def first_bias(self, sample: Chunk) -> np.ndarray:
-        """The scores that predict these rows' mean label."""
+        """The initial bias: the scores that predict these rows' mean label."""
         if not (self.activation and len(sample["labels"])):
             return np.zeros(1)
         mean = np.average(sample["labels"], weights=sample.get("weights"))
@@ -163,7 +176,7 @@ class Task:
         return brentq(excess, -widest, widest, xtol=1e-6)
 
     def residual_variance(self, labels: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
-        """Of the weighted sum of the labels."""
+        """The variance of the weighted sum of the labels, estimated from the residuals."""
         return float(np.sum((weights * (labels - predictions)) ** 2))
 
     def loss(self, scored: Chunk) -> float:
@@ -171,7 +184,7 @@ class Task:
         raise NotImplementedError
 
     def measures(self, scored: Chunk) -> dict[str, float]:
-        """What a run reports."""
+        """The metrics that a run reports, by name."""
         arrays = scored["labels"], scored["predictions"], scored.get("weights")
         calibration = {"calibration": metrics.calibration(*arrays)} if self.predicts_mean else {}
         return {self.loss_name.replace(" ", "_"): self.loss(scored), **calibration}
@@ -185,7 +198,7 @@ class Task:
         return self.loss(scored)
 
     def informative_rows(self, scored: Chunk) -> int:
-        """About how many rows' worth of evidence these are."""
+        """The effective sample size of these rows."""
         return len(scored["labels"])
 
     def as_scores(self, predictions: np.ndarray) -> np.ndarray:
@@ -193,15 +206,15 @@ class Task:
         return predictions.astype(np.float64)
 
     def as_predictions(self, outputs: np.ndarray) -> np.ndarray:
-        """From a model that may have been exported by hand, without its activation."""
+        """A model's outputs as predictions. It may have been exported by hand, without its activation."""
         return outputs
 
     def at_true_rate(self, scored: Chunk) -> Chunk:
-        """The rows as two models are compared on them."""
+        """The scored rows, adjusted for a comparison of two models. By default they are unchanged."""
         return scored
 
     def for_steps(self) -> Task:
-        """With no more than its loss needs."""
+        """The task with only the state that its training loss needs."""
         return self
 
     def for_training(self, chunk: Chunk, random: np.random.Generator) -> Chunk:
