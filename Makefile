@@ -3,8 +3,12 @@ PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV ?= .venv
 BIN = $(VENV)/bin
 PEERS = .venv-peers
-
-.PHONY: train test test-slow lint peers compare
+OLDEST = .venv-oldest
+OLDEST_PYTHON ?= $(firstword $(wildcard /usr/bin/python3.11) python3.11)
+OLDEST_TESTS = tests/layers tests/models tests/optimizers tests/metrics tests/released tests/data/test_presets.py \
+	tests/serving/test_export.py tests/serving/test_signatures.py tests/serving/test_example_parser.py \
+	tests/pipeline/test_trees.py
+.PHONY: train test test-slow test-oldest docs lint peers compare
 
 # make train DATA="day_0.tsv --model ffm"; without DATA it trains on a synthetic log.
 train: $(VENV)/.installed
@@ -15,6 +19,19 @@ test: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m slow
+
+# The tests that touch TensorFlow, Keras and TFDS most, on the oldest releases that setup.cfg allows.
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/python -m pytest -q -n 2 --dist loadfile -m 'not slow' $(OLDEST_TESTS)
+
+$(OLDEST)/.installed: setup.cfg
+	$(OLDEST_PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/pip install -q -e '.[serving]' pytest pytest-xdist hypothesis pandas scikit-learn PyYAML \
+		'tensorflow==2.20.*' keras==3.12.0 tensorflow-datasets==4.9.9
+	touch $@
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict --quiet
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

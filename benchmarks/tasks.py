@@ -2,6 +2,7 @@
 
 import time
 import timeit
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -149,6 +150,39 @@ def ingest_by_pipeline(data: str) -> Figures:
     return {"seconds": time.perf_counter() - start}
 
 
+def prepare_on_cluster(data: str, workers: int) -> Figures:
+    """With no workers, on the driver alone. Each worker has imported TensorFlow before the clock starts."""
+    import dataclasses
+
+    from tfctr.distributed.workers import connected
+    from tfctr.pipeline.artifacts import Store
+    from tfctr.pipeline.flow import prepare
+    from tfctr.pipeline.runner import open_job
+
+    settings = tfctr.Settings(schema="criteo", output="model", model="fm")
+    store = Store(settings.work_folder)
+    with store.locked(), connected("local" if workers else None, workers) as cluster:
+        if cluster:
+            list(cluster.map(lambda _: [time.sleep(3)], range(workers)))
+        start = time.perf_counter()
+        prepare(dataclasses.replace(open_job(data, settings, store), workers=cluster))
+        return {"seconds": time.perf_counter() - start, **{t.component: t.seconds for t in store.timings}}
+
+
+def train_in_steps(data: str, **options: Any) -> Figures:
+    result = tfctr.train(data, schema="criteo", output="model", **options)
+    encoder = result.predictor.encoder
+    distinct = sum(column.get("distinct", 0) for column in encoder.statistics["features"].values())
+    sizes = {"distinct ids": distinct, "kept ids": encoder.layout.num_rows}
+    on_disk = sum(file.stat().st_size for file in Path(".tfctr").rglob("*"))
+    return {
+        **result.metrics,
+        **sizes,
+        "work bytes": on_disk,
+        **{t.component: t.seconds for t in result.timings},
+    }
+
+
 def count_values(data: str) -> None:
     schema = tfctr.Schema(features=[tfctr.Categorical("id")])
     tfctr.FeatureEncoder(schema).adapt(tfctr.data.read(data, schema))
@@ -173,6 +207,8 @@ if __name__ == "__main__":
         fit_deepfm,
         ingest_by_library,
         ingest_by_pipeline,
+        prepare_on_cluster,
+        train_in_steps,
         count_values,
         table_size,
         train,

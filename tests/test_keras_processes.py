@@ -59,10 +59,12 @@ def test_every_registered_class_has_a_stand_in():
     assert {name: x for name, x in registered.items() if x.__module__.startswith(modules)} == listed
 
 
+@pytest.mark.slow
 def test_two_mirrored_replicas_train_as_one_does():
     run("-m", "tests.optimizers.mirrored")
 
 
+@pytest.mark.slow
 def test_the_layers_pass_on_jax():
     pytest.importorskip("jax")
     report = run("-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/layers", KERAS_BACKEND="jax")

@@ -1,10 +1,16 @@
 """Click-through-rate models for Keras, from a raw log to TensorFlow Serving."""
 
 import os
+import sys
 
 import lazy_loader
 
 from tfctr.backend.registration import register_with_keras
+
+if sys.platform == "win32":
+    raise ImportError(
+        "tfctr does not run on native Windows, where it cannot check or publish an export. Use WSL."
+    )
 
 # TensorFlow otherwise probes a cloud metadata address.
 os.environ.setdefault("NO_GCE_CHECK", "true")

@@ -1,4 +1,5 @@
 from . import data, explain, layers, losses, metrics, models, optimizers, serving, solvers
+from .api import train
 from .errors import GateError, InputError, TrainingError
 from .features.base import Encoded, Feature
 from .features.categorical import Categorical
@@ -18,7 +19,7 @@ from .layers import (
 )
 from .layout import FeatureLayout, Field
 from .models import DCN, DIN, FFM, FM, CTRModel, DeepFM, FinalMLP, FwFM, Linear, MMoE, ModelKind, Poly2
-from .pipeline.runner import train
+from .pipeline.job import Result
 from .preprocessing.encoder import FeatureEncoder
 from .saved_model.exporter import export
 from .saved_model.predictor import load
@@ -55,6 +56,7 @@ __all__ = [
     "MultiValued",
     "Numeric",
     "Poly2",
+    "Result",
     "Schema",
     "Sequence",
     "Settings",

@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import logging
 import re
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import ClassVar
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
+
+from tfctr.errors import IN_COMMAND, in_python_words
 
 # Markup is off, because messages quote users' text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
@@ -22,28 +26,58 @@ COUNTS = ("rows", SAMPLED)  # These stand among the measures, and say what was m
 _ACRONYMS = re.compile(r"\b(auc|rmse|mae|ndcg)\b")
 
 
+QUIET_SECONDS = 15.0  # after which a run says what it is doing
+
+
+class _Activity:
+    """What the run is doing, from the outermost step to the innermost, and when it last said anything."""
+
+    steps: ClassVar[list[str]] = []
+    last_shown = 0.0
+
+
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        console.print(
-            "Warning: " * warning + record.getMessage(), style="yellow" if warning else None, soft_wrap=True
-        )
+        warning, _Activity.last_shown = record.levelno >= logging.WARNING, time.monotonic()
+        text = record.getMessage() if IN_COMMAND.get() else in_python_words(record.getMessage())
+        console.print("Warning: " * warning + text, style="yellow" if warning else None, soft_wrap=True)
 
 
 @contextlib.contextmanager
-def messages_shown() -> Iterator[None]:
+def messages_shown(least: int = logging.INFO) -> Iterator[None]:
     """Print the "tfctr" logger's messages, unless the program has set up logging of its own."""
-    handler, level = _Handler(), logger.level
+    handler, level, done = _Handler(), logger.level, threading.Event()
     if not logger.hasHandlers():
         logger.addHandler(handler)
-        logger.setLevel(level or logging.INFO)
+        logger.setLevel(level or least)
+        threading.Thread(target=_break_silences, args=[done], daemon=True).start()
     try:
         with warnings.catch_warnings():  # Padding is zero, so a layer such as Flatten needs no mask.
             warnings.filterwarnings("ignore", "Layer .* was passed an input with a mask attached")
             yield
     finally:
+        done.set()
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+def _break_silences(done: threading.Event) -> None:
+    start = _Activity.last_shown = time.monotonic()
+    while not done.wait(QUIET_SECONDS / 10):
+        if time.monotonic() - _Activity.last_shown >= QUIET_SECONDS:
+            logger.info(
+                f"{': '.join(_Activity.steps) or 'Working'} ({time.monotonic() - start:.0f} s so far)"
+            )
+
+
+@contextlib.contextmanager
+def doing(description: str) -> Iterator[None]:
+    """Name a step, for progress bars and for the line that breaks a silence."""
+    _Activity.steps.append(description)
+    try:
+        yield
+    finally:
+        _Activity.steps.remove(description)
 
 
 def measure_name(key: str, sampled: bool = False) -> str:
@@ -73,18 +107,25 @@ def render_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> st
 @contextlib.contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """A bar with rows a second, on a terminal. Call the result with each further count of rows."""
-    columns = TextColumn(description), BarColumn(), TextColumn("{task.fields[speed]}"), TimeElapsedColumn()
     shown = console.is_terminal and logger.isEnabledFor(logging.INFO)
-    with Progress(*columns, console=console, transient=True, disable=not shown, redirect_stdout=False) as bar:
-        task, start, done = bar.add_task("", total=total, speed=""), time.perf_counter(), 0
+    title = TextColumn("{task.description}", markup=False)
+    columns = title, BarColumn(), TextColumn("{task.fields[speed]}"), TimeElapsedColumn()
+    with (
+        doing(description),
+        Progress(*columns, console=console, transient=True, disable=not shown, redirect_stdout=False) as bar,
+    ):
+        task, start, done = (
+            bar.add_task(": ".join(_Activity.steps), total=total, speed=""),
+            time.perf_counter(),
+            0,
+        )
 
         def advance(rows: int) -> None:
             nonlocal done
             done += rows
-            bar.update(
-                task,
-                completed=done,
-                speed=f"{done:,} rows, {done / (time.perf_counter() - start):,.0f} rows/s",
-            )
+            speed = f"{done:,} rows, {done / (time.perf_counter() - start):,.0f} rows/s"
+            bar.update(task, completed=done, speed=speed)
+            if shown:
+                _Activity.last_shown = time.monotonic()
 
         yield advance

@@ -55,7 +55,7 @@ def test_it_is_searched_reported_quantised_and_warm_started(tmp_path, caplog):
     output, day = tmp_path / "model", saved(log(4000, sites=16), tmp_path / "0.csv")
     with caplog.at_level("INFO", "tfctr"):
         first = train(pairs, day, output=output, search=True, quantize="int8", embedding_dim=6)
-    assert caplog.text.count("Tried ") >= 2 and "when a column is shuffled" in first.report.read_text("utf-8")
+    assert "Searched " in caplog.text and "when a column is shuffled" in first.report.read_text("utf-8")
     assert isinstance(first.predictor.model.network.layers[-1], tfctr.FMInteraction)
 
     day = saved(log(4000, seed=1), tmp_path / "1.csv")

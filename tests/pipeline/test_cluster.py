@@ -78,6 +78,7 @@ def assert_same_weights(first, second):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_two_devices_give_the_weights_of_one(alone, start, tmp_path):
     process = start("two devices")
     _, messages = process.communicate(timeout=300)

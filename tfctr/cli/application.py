@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from tfctr import terminal
-from tfctr.errors import TfctrError
+from tfctr.errors import IN_COMMAND, TfctrError
 
 _INTERRUPTED = "Interrupted. Training and tuning resume when the same command is run again."
 
@@ -22,12 +22,16 @@ def new_app(**options: Any) -> typer.Typer:
 def run_app(app: typer.Typer, name: str | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may not have a column name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
+    token = IN_COMMAND.set(True)
     try:
         with _interruptible(), terminal.messages_shown():
             app(prog_name=name)
     except (TfctrError, OSError) as error:  # A full disk is no bug, so it needs no traceback either.
         terminal.console.print(f"Error: {error}", style="red", soft_wrap=True)
         sys.exit(getattr(error, "exit_status", 1))
+
+    finally:
+        IN_COMMAND.reset(token)
 
 
 @contextlib.contextmanager

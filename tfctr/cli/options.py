@@ -22,6 +22,7 @@ Positive = Annotated[
 ]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or one version.")]
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, globs or folders.")]
+_COMMON = ("label", "output", "task", "model", "time", "test", "ignore", "warm_start")
 
 
 def with_settings(*sections: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -42,6 +43,7 @@ def with_settings(*sections: str) -> Callable[[Callable[..., None]], Callable[..
             p for p in inspect.signature(command, eval_str=True).parameters.values() if p.name != "settings"
         ]
         added = [field for field in fields if all(field.name != parameter.name for parameter in own)]
+        added.sort(key=lambda field: (*_COMMON, field.name).index(field.name))
         parameters = [
             *own,
             _parameter("config", config),
@@ -64,7 +66,10 @@ def _annotation(field: dataclasses.Field[Any]) -> Any:
         getattr(Settings(), field.name),
         field.name.replace("_", "-"),
     )
-    shown = {"help": field.metadata["help"], "rich_help_panel": field.metadata["section"]}
+    shown = {
+        "help": field.metadata["help"],
+        "rich_help_panel": "Common" if field.name in _COMMON else field.metadata["section"],
+    }
     if kind is FLAG:
         return Annotated[
             bool | None,

@@ -80,7 +80,7 @@ class CriteoDisplayAds(tfds.core.GeneratorBasedBuilder):
         features = {f.name: np.str_ if f.is_text else np.float32 for f in CRITEO.features}
         return tfds.core.DatasetInfo(
             builder=self,
-            description=self.__doc__,
+            description=str(self.__doc__).partition("Args:")[0].strip(),
             features=tfds.features.FeaturesDict({"label": np.int64, **features}),
             disable_shuffling=True,  # The rows are in order of time.
         )

@@ -1,4 +1,4 @@
-"""What the pipeline asks of a kind of column."""
+"""The base class for a kind of column."""
 
 from __future__ import annotations
 
@@ -42,7 +42,20 @@ class Counted(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    """A column's part of the batch. Ids count from the first row of each slot's field."""
+    """One column's part of a batch, as `Feature.encode` returns it.
+
+    Args:
+        ids: `[batch, slots]`. Each id counts from the first table row of its slot's field.
+        values: `[batch, slots]`, by which the embeddings are multiplied. None means all 1.
+        fields: `[batch, slots]`, each slot's field, counted from the column's first field. None means the
+            order of `Feature.fields`.
+
+    Examples:
+        >>> import tensorflow as tf, tfctr
+        >>> encoded = tfctr.Encoded(ids=tf.constant([[2], [0]]))
+        >>> tuple(encoded.ids.shape), encoded.values
+        ((2, 1), None)
+    """
 
     ids: tf.Tensor  # [batch, slots]
     values: tf.Tensor | None = None  # None means all 1
@@ -56,10 +69,24 @@ class ExampleRule(NamedTuple):
 
 @dataclass(frozen=True)
 class Feature:
-    """A column that the model reads. An option left at None is chosen from the data.
+    """The base class for a column that the model reads. An option left at None is chosen from the data.
 
-    A subclass with a `kind` is a new kind of column. It defines `fields` and `encode`, and perhaps `dtype`,
-    `recognise`, `convert` and `fit`. Its options are the fields of a frozen dataclass.
+    A subclass defines `fields` and `encode`, and optionally `dtype`, `recognise`, `convert` and `fit`. Its
+    options are the fields of a frozen dataclass. Setting the class attribute `kind` registers it under that
+    name, which schema files and exports need.
+
+    Args:
+        name: The column's name.
+
+    Examples:
+        >>> import tensorflow as tf, tfctr
+        >>> class IsLong(tfctr.Feature):
+        ...     def fields(self, fitted, lookup):
+        ...         return [tfctr.Field(self.name, 2)]
+        ...     def encode(self, column, fitted, lookup):
+        ...         return tfctr.Encoded(tf.cast(tf.strings.length(column) > 5, tf.int32)[:, None])
+        >>> IsLong("query").encode(tf.constant(["tea", "green tea"]), {}, None).ids.numpy().tolist()
+        [[0], [1]]
     """
 
     name: Name
@@ -69,9 +96,10 @@ class Feature:
     is_id = False  # One id a row: it can name an item, or slice a report.
     is_amount = False  # A shift of its median is worth a warning.
     always_drifts = False
+    is_of_request = False  # All candidates of a request have the same value, as with a history or a time.
     is_whole_row = False  # It holds all of a row's features.
     weighted = False
-    needs_sample = False  # `as_told` looks at the values.
+    needs_sample = False  # Whether `as_told` needs a sample of the values.
     forms: ClassVar[tuple[str | None, ...]] = ()  # `recognise` is offered columns with these `Profile.form`s.
     set_by: ClassVar[Mapping[str, str]] = {}  # Options of `train`, each with the option that it sets here.
     for_senders: ClassVar[tuple[str, ...] | None] = None  # The options that a client needs; None means all.
@@ -96,7 +124,7 @@ class Feature:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one row's value."""
+        """The shape of one row's value."""
         return ()
 
     @property
@@ -129,22 +157,22 @@ class Feature:
         return "--" + self.kind.replace("_", "-") if self.kind in KINDS_WITH_OPTIONS else None
 
     def with_settings(self, settings: Mapping[str, Any], *, as_defaults: bool = False) -> Feature:
-        """With the options that these settings of `train` set; `as_defaults`, only those left at None."""
+        """A copy with these settings of `train` applied; with `as_defaults`, only to options left at None."""
         options = {own: settings[name] for name, own in self.set_by.items() if name in settings}
         return dataclasses.replace(
             self, **{own: x for own, x in options.items() if not as_defaults or getattr(self, own) is None}
         )
 
     def alone(self) -> Feature:
-        """The feature for a schema that has no other."""
+        """A copy that refers to no other feature."""
         return self
 
     def without(self, names: Collection[str]) -> Feature:
-        """The feature for a schema that has lost these."""
+        """A copy that refers to none of the named features."""
         return self
 
     def without_matches(self) -> Feature:
-        """With no field that compares the column with another."""
+        """A copy without the fields that compare this column with another."""
         return self
 
     def check_among(self, features: Mapping[str, Feature]) -> None:
@@ -171,14 +199,14 @@ class Feature:
         return to_text(values) if self.is_text else NumberReader()(values).cast(self.dtype)
 
     def converter(self, table: Table) -> Convert:
-        """Each file gets its own, which may adapt to that file's spellings."""
+        """The function that converts one file's values. It may adapt to how that file writes them."""
         return functools.partial(once_a_value, self.convert)
 
     def check_rows(self, batch: pa.RecordBatch) -> None:
-        """`refuse` the converted rows in which the column contradicts another."""
+        """Reject, with `refuse`, the converted rows in which this column contradicts another."""
 
     def matched_rows(self, rows: pa.Table) -> dict[str, np.ndarray]:
-        """For the leak check: words for each way in which the column can match another, and where it does."""
+        """For leak detection: each way in which the column can match another, and the rows where it does."""
         return {}
 
     def to_numpy(self, column: pa.Array) -> np.ndarray:
@@ -211,15 +239,17 @@ class Feature:
         return NumberCounter(self.numbers)
 
     def fit(self, counted: Counted) -> Fitted:
+        """What to save with the model, such as bin edges, as JSON data."""
         return {}
 
     def extend(self, fitted: Fitted, counted: Counted) -> Fitted:
-        """For a warm start on new rows. Every id must keep its meaning."""
+        """Update the fitted state with new rows, for a warm start. Every id must keep its meaning."""
         return fitted
 
     # Encoding
 
     def fields(self, fitted: Fitted, lookup: Lookup) -> list[Field]:
+        """The fields that the column adds to the layout."""
         raise NotImplementedError
 
     def positions(self, fitted: Fitted, fields: Sequence[Field], values: pa.Array | None) -> list[np.ndarray]:
@@ -230,11 +260,11 @@ class Feature:
         return []
 
     def encode(self, column: tf.Tensor, fitted: Fitted, lookup: Lookup) -> Encoded:
-        """In TensorFlow ops, which run in training and in the server alike."""
+        """Encode the column with TensorFlow ops, which run both in training and in the server."""
         raise NotImplementedError
 
     def encoded_by(self, fitted: Fitted, lookup: Lookup) -> tuple[type[Encoding], Hashable]:
-        """Columns that give the same answer are encoded together."""
+        """The `Encoding` class and a key. Columns that return the same pair are encoded together."""
         return Encoding, self.name
 
     def in_bulk(self, column: pa.Array) -> list[Any]:
@@ -251,14 +281,14 @@ class Feature:
         raise InputError(f'"{self.name}" must be categorical or numeric to be training-only.')
 
     def made_up(self, rows: int, random: np.random.Generator, ids: Sequence[str]) -> np.ndarray:
-        """Values to warm a server up with, and to check an export on."""
+        """Synthetic values for warm-up requests and for validating an export."""
         if self.is_text:
             return random.choice(np.array(ids, object), rows)
         return random.lognormal(1, 2, (rows, *self.shape)).round(1).astype(self.dtype)
 
     @property
     def written_as(self) -> tuple[Any, ...]:
-        """If this changes, the clients of a published model must."""
+        """The column's format in a request. If it changes, the clients of a published model must too."""
         return self.kind, self.dtype, self.shape, self.joined_by, self.weighted, self.has_own_fields
 
     @property
@@ -292,7 +322,7 @@ class Encoding:
         return self.features[0].encode(columns[0], self.fitted[0], self.lookup)
 
     def rematched(self, ids: tf.Tensor, layout: FeatureLayout) -> tf.Tensor:
-        """A whole batch's ids, with the fields of `compares` worked out anew."""
+        """A whole batch's ids, with the fields in `compares` recomputed."""
         return ids
 
     def bulk(self, columns: Sequence[Sequence[tf.Tensor]]) -> Encoded:

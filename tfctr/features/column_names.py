@@ -36,6 +36,11 @@ _HISTORIES = re.compile(
     "seq|sequence|hist|history|recent|last|past|prev|previous|viewed|clicked|watched|bought"
 )
 _PEOPLE = re.compile("u|user|customer|member|visitor|account|device")
+_REQUEST_WORDS = re.compile(
+    f"({_PEOPLE.pattern}|session|query|site|app|page|publisher|placement|country|region|city|zip|os|browser|ip|"
+    "language|gender|age|occupation|hour|day|weekday|date|time|timestamp|history)(id)?"
+)
+_CANDIDATE_WORDS = re.compile("item|product|movie|song|video|article|ad|creative|campaign|advertiser|seller")
 _PREPOSITIONS = ("per", "by", "in", "on", "to", "last", "since")
 _UNITS = ("ms", "secs", "seconds")
 _WORDS_ENDING_IN_ID = (
@@ -129,3 +134,9 @@ def name_one_thing(first: str, second: str) -> bool:
         {word.removesuffix("s").removesuffix("id")[:3] for word in _words(name)} for name in (first, second)
     )
     return any(len(start) > 1 and start.isalpha() and start != "use" for start in own & other)
+
+
+def describes_the_request(name: str) -> bool:
+    """Whether the column is likely to be about the user or the context, which all candidates share."""
+    words = _words(name)
+    return any(map(_REQUEST_WORDS.fullmatch, words)) and not any(map(_CANDIDATE_WORDS.fullmatch, words))

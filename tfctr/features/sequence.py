@@ -29,14 +29,38 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Sequence(MultiValued):
-    """A history, oldest first, cut to its last `max_length` values. An empty place in it stays a place.
+    """A column with an ordered history in each row, oldest first, such as the items that a user viewed.
 
-    `shares` names the candidate's column, whose vocabulary it uses. With `matches`, the fields `NAME.count`
-    and `NAME.recency` say how often and how lately it holds the candidate's value. `aligned_with` names a
-    parallel history, such as the items of these categories, which must be as long in each row.
+    An empty entry keeps its position, so that parallel histories stay aligned.
+
+    Args:
+        name: The column's name.
+        separator: The text between two values.
+        max_length: Longer histories keep only their latest values. By default it is chosen from the data.
+        weighted: Must be False, since a sequence has no weights.
+        normalize: Must be False, since a sequence is not scaled.
+        bracketed: Strip brackets around a list, as in `[a, b]`, `{a,b}` or `('a', 'b')`.
+        min_count: Values seen fewer times share the id of unseen values. By default it grows with the number
+            of rows.
+        max_size: Only this many of the most frequent values get an id of their own.
+        hash_buckets: Hash the values into this many ids, and keep no vocabulary.
+        shares: The candidate's column, such as "item", whose vocabulary and embeddings the history uses.
+        aligned_with: A parallel history, such as the items of these categories. The two must have the same
+            length in each row.
+        matches: With `shares`, add the fields `NAME.count` and `NAME.recency`: how often and how recently the
+            candidate's value occurs in the history.
+
+    Examples:
+        >>> import tfctr
+        >>> features = [tfctr.Categorical("item"), tfctr.Sequence("viewed", shares="item")]
+        >>> encoder = tfctr.FeatureEncoder(tfctr.Schema(features=features))
+        >>> encoder.adapt(tfctr.data.read({"item": ["a", "b"], "viewed": ["b|a", "a"]}, encoder.schema))
+        >>> encoder.layout.names
+        ('item', 'viewed', 'viewed.count', 'viewed.recency')
     """
 
     kind = "sequence"
+    is_of_request = True
     normalize: bool = False
     _: KW_ONLY
     aligned_with: Name | None = None

@@ -52,14 +52,25 @@ _SHORT_DATE = r"^\d\d?[-/.]\d\d?[-/.]\d\d$"  # Versions and category paths look 
 
 @dataclass(frozen=True)
 class Timestamp(Feature):
-    """A date and time, which gives one field for each of `parts`.
+    """A column of dates and times, which gives one field for each of `parts`.
 
-    The parts are "hour" of the day, "weekday", and "period" (quantile bins of the time itself).
-    `format` is a strptime pattern, for text whose spelling is ambiguous or unusual. It is "%s" for
-    Unix time, and "spreadsheet" for serial dates such as 45292.5.
+    Args:
+        name: The column's name.
+        format: A strptime pattern, for text in an ambiguous or unusual format. Use "%s" for Unix time, and
+            "spreadsheet" for serial dates such as 45292.5.
+        parts: Any of "hour" (of the day, in UTC), "weekday" and "period" (quantile bins of the time itself).
+
+    Examples:
+        >>> import tfctr
+        >>> schema = tfctr.Schema(features=[tfctr.Timestamp("shown")])
+        >>> encoder = tfctr.FeatureEncoder(schema)
+        >>> encoder.adapt(tfctr.data.read({"shown": ["2024-05-01 09:30:00"]}, schema))
+        >>> encoder.layout.names
+        ('shown.hour', 'shown.weekday')
     """
 
     kind = "timestamp"
+    is_of_request = True
     format: str | None = None
     parts: Sequence[str] = ("hour", "weekday")
     dtype = "float64"  # Unix seconds

@@ -14,7 +14,6 @@ from tfctr.lazy import tf
 POSITION, RATE, COUNT = range(3)  # the columns of `by_id`. `by_pair` has the last two.
 
 
-@keras.saving.register_keras_serializable("tfctr")
 class BoostedTrees(keras.layers.Layer):
     """Turns a model's raw score into `mix[0] * score + mix[1] * trees + mix[2]`. `tfctr.train` fits it.
 

@@ -26,7 +26,7 @@ from tfctr.report import Run, write_report
 from tfctr.saved_model.predictor import Predictor
 from tfctr.saved_model.restorer import check_whole
 from tfctr.serving.lineage import SetAside
-from tfctr.terminal import logger
+from tfctr.terminal import doing, logger
 from tfctr.training import warm_start
 from tfctr.training.data import Transformed
 
@@ -179,7 +179,7 @@ def _judge_and_publish(
     job: Job, examples: Examples, check: DataCheck, data: Transformed, trained: Trained, warnings: list[str]
 ) -> Result:
     store, settings = job.store, job.settings
-    with store.timed("Evaluator"):
+    with store.timed("Evaluator"), doing("Evaluating"):
         evaluation = evaluator(job, examples, check, data, trained)
         scores = {name: scoring.measure(data.task, rows) for name, rows in evaluation.scored.items()}
     forced = [f"Forced past the gate. {reason}" for reason in evaluation.refusals if settings.force]
@@ -191,7 +191,7 @@ def _judge_and_publish(
     version, refusals = None, evaluation.refusals
     if settings.output and (settings.force or not refusals):
         try:
-            with store.timed("Pusher"):
+            with store.timed("Pusher"), doing("Exporting"):
                 version = pusher(job, examples, check, data, trained, scores, evaluation)
         except GateError as error:  # No --force overrides a failed export, or a rollback made meanwhile.
             refusals = [*refusals, str(error)]

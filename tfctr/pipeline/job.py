@@ -40,17 +40,36 @@ class NothingNewError(TfctrError):
 
 @dataclass(frozen=True)
 class Result:
-    """What a run made. `scores` has the measures on each of "validation", "held out" and "test"."""
+    """What `tfctr.train` returns.
 
-    version: Path | None  # None with no output, and on a worker other than the chief
+    Args:
+        version: The published version. None with no `output`, and on a worker other than the chief.
+        schema: How each column was used.
+        settings: The options, with every choice that the run made.
+        scores: The measures on each of "validation", "held out" and "test".
+        warnings: The run's warnings.
+        timings: Each component's seconds.
+        report: The HTML report.
+        is_new: False if there was nothing to train on, and `version` is the previous model.
+        verdict: The gate's verdict, or why nothing was published.
+        unexported: The model, where none was published. Use `predictor`.
+
+    Examples:
+        >>> import tfctr
+        >>> log = {"site": ["news", "games"] * 40, "click": [1, 0, 1, 1] * 20}
+        >>> sorted(tfctr.train(log, label="click", model="linear", search=False).metrics)
+        ['auc', 'calibration', 'log_loss', 'rows']
+    """
+
+    version: Path | None
     schema: Schema
-    settings: Settings  # with every choice that the run made
+    settings: Settings
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     timings: list[Timing] = field(default_factory=list)
     report: Path | None = None
-    is_new: bool = True  # False if there was nothing to train on, and `version` is the previous model
-    verdict: str = ""  # the gate's, or why nothing was published
+    is_new: bool = True
+    verdict: str = ""
     unexported: Predictor | None = field(default=None, repr=False)
 
     @functools.cached_property

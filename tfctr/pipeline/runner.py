@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from tfctr import terminal
+from tfctr.data.formats.memory import collected
 from tfctr.data.presets import load_schema
 from tfctr.distributed.workers import connected
 from tfctr.errors import InputError
@@ -34,21 +35,9 @@ from tfctr.terminal import logger
 from tfctr.training.cluster import Cluster, find_cluster, worker_number
 
 
-def train(data: Any, *, config: str | os.PathLike[str] | None = None, **options: Any) -> Result:
-    """Train a model on anything that `tfctr.data.read` takes, and publish it as the next version in `output`.
-
-    The options are those of `tfctr train`, as listed in `Settings`. Raises `InputError` for bad data or
-    options, and `GateError` when the model is not published.
-
-    With no `output`, nothing is exported and no file is left. The leak check and the gate then only warn, and
-    the result's `predict` uses the model in memory.
-    """
-    with terminal.messages_shown():
-        return run(data, Settings.of(config, **options))
-
-
 def run(data: Any, settings: Settings) -> Result:
     with terminal.messages_shown(), contextlib.ExitStack() as stack:
+        data = collected(data)
         worker = settings.distribute and worker_number()
         if settings.cluster and worker_number() is not None and settings.distribute:
             raise InputError("--cluster starts its own workers, so it cannot be used beside TF_CONFIG.")

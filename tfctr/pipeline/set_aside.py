@@ -60,7 +60,7 @@ def describe_left_out(set_aside: Sequence[SetAside], found: Collection[str], fol
         return []
     return [
         f"Left out what is set aside: {names_of([part.name for part, _ in present])}. The latest reason: "
-        f"{present[-1][1].reason} `tfctr versions {folder}` lists them, and its --readmit takes one back."
+        f"{present[-1][1].reason} `tfctr versions {folder}` lists them, and its `--readmit` takes one back."
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -57,10 +58,12 @@ class Chart:
     y_label: str
     lines: Sequence[Line]
     percent: str = ""  # which of "x" and "y" are shares
+    counts_on_x: bool = False  # Only whole numbers get a tick.
 
     @cached_property
     def x(self) -> Axis:
-        return Axis.over(np.concatenate([line.x for line in self.lines]), 56, 322, "x" in self.percent)
+        axis = Axis.over(np.concatenate([line.x for line in self.lines]), 56, 322, "x" in self.percent)
+        return dataclasses.replace(axis, ticks=np.unique(axis.ticks.round())) if self.counts_on_x else axis
 
     @cached_property
     def y(self) -> Axis:

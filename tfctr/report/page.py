@@ -18,7 +18,8 @@ from tfctr.registry import MODELS
 from tfctr.report import fields
 from tfctr.report.curves import charts
 from tfctr.report.run import PUBLISHED, Run
-from tfctr.report.slices import slices
+from tfctr.report.slices import new_and_known, slices
+from tfctr.report.trend import trend
 from tfctr.settings import Settings
 from tfctr.storage.paths import as_path
 from tfctr.terminal import measure_name
@@ -33,6 +34,7 @@ def render_page(run: Run, now: datetime) -> str:
         if (model := run.trained.settings.model) in MODELS.built_in
         else model,
         labels=list(map(_findings, run.by_label)),
+        trend=trend(run),
         coverage=fields.coverage(run),
         settings=_settings(run),
     )
@@ -51,6 +53,7 @@ def _findings(run: Run) -> dict[str, Any]:
         "charts": charts(run),
         "unseen": unseen,
         "slices": slices(run, unseen, importance) if unseen else {},
+        "new_and_known": new_and_known(run, unseen) if unseen else [],
         "explained_rows": len(rows["ids"]) if rows else 0,
         "importance": importance,
         "pairs": fields.pairs(run, rows) if rows else None,

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tfctr.chunks import take
 from tfctr.evaluation import scoring
+from tfctr.features.base import UNSEEN
 from tfctr.metrics.exact import columns, ratio
 from tfctr.report.run import Run, Unseen
 from tfctr.tasks.base import Task
@@ -47,8 +48,24 @@ def _slices_of(task: Task, unseen: Unseen, name: str) -> Iterator[Slice]:
     if len(frequent) < 2 or counts[frequent].sum() < _LEAST_COVERED * len(codes):
         return
     for code in frequent:
-        scored = take(unseen.scored, np.flatnonzero(np.repeat(codes == code, task.scored_copies)))
-        shown = task.as_one_number(scored)
-        y, p, w = columns(shown["labels"], shown["predictions"], scored.get("weights"))
-        means = ratio(np.sum(w * y), w.sum()), ratio(np.sum(w * p), w.sum())
-        yield Slice(column.dictionary[code].as_py(), int(counts[code]), *means, scoring.measure(task, scored))
+        yield _slice(task, unseen, column.dictionary[code].as_py(), codes == code)
+
+
+def new_and_known(run: Run, unseen: Unseen) -> list[Slice]:
+    """By whether the model has trained on a row's ids, for the columns that have the most new ones."""
+    encoder, names = run.data.encoder, unseen.raw.schema.names
+    ids = encoder.encode(unseen.raw, count_cuts=False)["ids"]
+    features = [f for f in encoder.schema.features if f.is_id and f.name in names]
+    new = {f.name: ids[:, encoder.layout.slots(f.name).start] == UNSEEN for f in features}
+    any_new = np.logical_or.reduce([np.zeros(len(ids), bool), *new.values()])
+    most = sorted(new, key=lambda name: -new[name].sum())[:_COLUMNS]
+    rows = {"all ids known": ~any_new, "any id new": any_new} | {f"new {name}": new[name] for name in most}
+    return [_slice(run.task, unseen, name, own) for name, own in rows.items() if own.sum() >= _FEWEST_ROWS]
+
+
+def _slice(task: Task, unseen: Unseen, value: str, rows: np.ndarray) -> Slice:
+    scored = take(unseen.scored, np.flatnonzero(np.repeat(rows, task.scored_copies)))
+    shown = task.as_one_number(scored)
+    y, p, w = columns(shown["labels"], shown["predictions"], scored.get("weights"))
+    means = ratio(np.sum(w * y), w.sum()), ratio(np.sum(w * p), w.sum())
+    return Slice(value, int(rows.sum()), *means, scoring.measure(task, scored))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfctr.errors import InputError
+from tfctr.features.column_names import describes_the_request
 from tfctr.schema import Schema
 from tfctr.serving.columns import generated_rows, read_columns, request_columns
 from tfctr.serving.rest_transport import model_url, request_body
@@ -24,12 +25,20 @@ def sample_body(
         columns = read_columns(source, schema, limit=rows)
     if not len(next(iter(columns.values()))):
         raise InputError(f"{source} has no rows.")
-    if shared is None:
-        shared = list(columns)[: len(columns) // 2] if rank else []
+    shared = shared or []
     if unknown := [name for name in shared if name not in columns]:
         raise InputError(f'The model has no column "{unknown[0]}". Its columns are {", ".join(columns)}.')
     columns = {name: values[:1] if name in shared else values for name, values in columns.items()}
     return request_body("rank" if rank or shared else "serving_default", columns)
+
+
+def users_columns(schema: Schema, of_item: Sequence[str] | None) -> list[str]:
+    """Those that all candidates of a request share. Without a catalogue, kinds and names have to tell."""
+    features = schema.served_features
+    if of_item:
+        return [feature.name for feature in features if feature.name not in of_item]
+    found = [f.name for f in features if f.is_of_request or describes_the_request(f.name)]
+    return found if len(found) < len(features) else []
 
 
 def readable(body: Mapping[str, Any]) -> str:

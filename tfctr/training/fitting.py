@@ -67,6 +67,9 @@ class Fitter:
     cluster: Cluster = dataclasses.field(default_factory=Cluster)
     warm_start: WarmStart | None = None
     workers: Workers | None = None
+    trials: Iterator[int] = dataclasses.field(
+        default_factory=lambda: itertools.count(1)
+    )  # numbers a search's
     is_sample: bool = False  # of a large log, for its search
 
     @property

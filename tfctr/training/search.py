@@ -20,7 +20,7 @@ from tfctr.model_names import options_of_model
 from tfctr.models.kind import kind_of
 from tfctr.registry import FIRST_ORDER_MODEL
 from tfctr.settings import Settings
-from tfctr.terminal import logger
+from tfctr.terminal import doing, logger
 from tfctr.training import defaults
 from tfctr.training.fitting import Fit, Fitter
 from tfctr.training.loop import History
@@ -134,6 +134,7 @@ def search(fitter: Fitter, given: Settings) -> Fit:
     if sampled:
         starts.append(fitter.resolve(sampled))
     best, network = None, None  # the best fit of all, and that of the default network
+    losses = []
     for start in starts:
         kind = kind_of(start.model)
         if (
@@ -160,9 +161,15 @@ def search(fitter: Fitter, given: Settings) -> Fit:
                 raise
             logger.info(f"Gave up {describe(fitter, start)}. {error}")
             continue
+        losses.append(
+            f"{start.model}{' by Gibbs sampling' * (start.solver == 'gibbs')} {fit.history.best_loss:.4f}"
+        )
         network = network or (fit.settings if start.solver == "graph" else None)
         best = fit if fit.history.best_loss < bar else best
     assert best is not None
+    logger.info(
+        f"Searched {next(fitter.trials) - 1} settings. The best validation losses: {', '.join(losses)}."
+    )
     return best
 
 
@@ -217,9 +224,10 @@ def _best_fit(
             if best
             else functools.partial(cannot_reach, bar if start.solver == "gibbs" else math.inf)
         )
-        fit = fitter.fit(dataclasses.replace(start, **options), stop)
+        with doing(f"Searching, trial {next(fitter.trials)}"):
+            fit = fitter.fit(dataclasses.replace(start, **options), stop)
         history, walk.loss = fit.history, fit.history.best_loss
-        logger.info(
+        logger.debug(
             f"Tried {describe(fitter, fit.settings)}: validation loss "
             f"{history.best_loss:.4f} at epoch {history.best_epoch:.3g}, {history.points[-1][3]:,.0f} rows/s"
         )

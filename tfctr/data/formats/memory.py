@@ -56,7 +56,17 @@ class MemoryTable(Table):
             yield functools.partial(raw_rows, table.slice(start, step), numbered(self.name, "row", start))
 
 
+def collected(source: Any) -> Any:
+    """A Polars LazyFrame as a DataFrame, since a log is read more than once. Anything else as it is."""
+    return (
+        source.collect()
+        if hasattr(type(source), "collect_schema") and hasattr(type(source), "collect")
+        else source
+    )
+
+
 def open_in_memory(source: Any) -> MemoryTable | None:
+    source = collected(source)
     if isinstance(source, pa.Table | pa.RecordBatch):
         return MemoryTable("the Arrow table", source.column_names, source.column)
     if hasattr(source, "iloc") and hasattr(source, "columns"):

@@ -14,7 +14,7 @@ from tfctr.layers import Slots
 from tfctr.layers.trees import COUNT, BoostedTrees
 from tfctr.models import CTRModel
 from tfctr.settings import Settings
-from tfctr.terminal import logger
+from tfctr.terminal import doing, logger
 from tfctr.training.calibration import Calibrator
 from tfctr.training.downsampling import weigh_negatives
 from tfctr.training.trees.growing import Shape, as_tensors, grow, new_layer
@@ -60,7 +60,9 @@ class Blender:
         self._loss = self._fit_shares(np.zeros(len(scores)), np.array([1.0, 0.0]))[1]
         self._best = self._continue() if self._earlier else self._search()
         if self._best is None:
+            logger.info("Boosted trees do not validate better, so the model has none.")
             return scores
+        logger.info(f"Blended with {describe(self._best.trees)}: validation loss {self._best.loss:.4f}.")
         blended = self._blended(scores, self._best.totals)
         shift = self._shift(scores, blended, rows, calibration)
         self._gap = shift - self._shift_in_training(model, calibration, self._best.trees, self._best.inputs)
@@ -146,7 +148,7 @@ class Blender:
         """Also what each input gained."""
         trees, gains = self._grown(inputs, shape, stop_early=True)
         trial = self._judged(trees, inputs, shape, np.array([0.5, 0.5]))
-        logger.info(f"Tried a blend with {describe(trees)}: validation loss {trial.loss:.4f}")
+        logger.debug(f"Tried a blend with {describe(trees)}: validation loss {trial.loss:.4f}")
         return trial, gains
 
     def _grown(self, inputs: Inputs, shape: Shape, stop_early: bool) -> tuple[BoostedTrees, np.ndarray]:
@@ -154,7 +156,8 @@ class Blender:
         if stop_early:
             tables = new_layer(self._layout, inputs, {"paths": np.zeros((2, 1), np.int32)})
             validation = self._inputs_of(tables)[:, columns], self._validation
-        booster = grow(shape, inputs, columns, self._options, validation)
+        with doing("Growing boosted trees"):
+            booster = grow(shape, inputs, columns, self._options, validation)
         gains = np.bincount(columns, booster.feature_importance("gain"), inputs.numbers.shape[1])
         return new_layer(self._layout, inputs, as_tensors(booster, columns)), gains
 
