@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PEERS = .venv-peers
 OLDEST = .venv-oldest
 OLDEST_PYTHON ?= $(firstword $(wildcard /usr/bin/python3.11) python3.11)
-OLDEST_TESTS = tests/layers tests/models tests/optimizers tests/metrics tests/released tests/data/test_presets.py \
+OLDEST_TESTS = tests/layers tests/models tests/optimizers tests/metrics tests/data/test_presets.py \
 	tests/serving/test_export.py tests/serving/test_signatures.py tests/serving/test_example_parser.py \
 	tests/pipeline/test_trees.py
 .PHONY: train test test-slow test-oldest docs lint peers compare

@@ -1,13 +1,22 @@
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from packaging.version import Version
 
 import tfctr  # noqa: F401  Switches TensorFlow's cloud probe off before any test imports it.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    """Keras cannot open its own layers from a later release, and the released files were saved with 3.16."""
+    names = ("fcba2b3/exports/stacked", "fcba2b3/keras/stacked", "keras_file_of_the_first_release")
+    if any(name in item.nodeid for name in names) and Version(version("keras")) < Version("3.16"):
+        pytest.skip("saved with a later Keras")
 
 
 @pytest.fixture(scope="session")

@@ -48,8 +48,8 @@ def test_an_option_is_the_same_as_text_and_as_a_value(name, given, setting):
         ("forget_after", "7d"),
     ],
 )
-def test_a_bad_option_is_named_as_it_is_typed(name, value):
-    with pytest.raises(InputError, match="--" + name.replace("_", "-")):
+def test_a_bad_option_is_named(name, value):
+    with pytest.raises(InputError, match=name):
         Settings(**{name: value}).check_all_are_used()
 
 

@@ -61,7 +61,7 @@ def test_compressed_text(tmp_path, suffix):
         ("1,a,2,", "line 5 has 4 columns"),
         (
             "1,a,12 USD",
-            'line 5, column "price": "12 USD" is not a number.\nFix the value, or pass --categorical',
+            'line 5, column "price": "12 USD" is not a number.\nFix the value, or pass categorical=',
         ),
         (",a,2", 'line 5, column "click": an empty value is no label'),
         ("2,a,2", 'line 5, column "click": "2" is not a binary label'),

@@ -87,7 +87,7 @@ def test_a_header_that_savetxt_made_a_comment(tmp_path, delimiter):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-32", "gb18030"])
 def test_an_encoding_is_named_not_guessed(write, encoding):
     path = write(TEXT.encode(encoding))
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="encoding="):
         columns(path, SCHEMA)
     assert columns(path, SCHEMA.read_with(encoding=encoding)) == READ
 
@@ -194,7 +194,7 @@ def test_a_dash_is_missing_and_a_comma_among_whole_numbers_in_json_marks_thousan
 )
 def test_a_label_of_other_values_needs_the_positive_one(labels, positive):
     log = {"y": labels, "x": list("abc"), "z": list("abc")}
-    with pytest.raises(InputError, match="--positive VALUE"):
+    with pytest.raises(InputError, match='positive="VALUE"'):
         columns(log, SCHEMA)
     assert columns(log, SCHEMA.read_with(positive=positive))[LABEL] == [1, 0, 0]
     with pytest.raises(InputError, match='no row has the value "klicked"'):

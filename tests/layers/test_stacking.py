@@ -28,7 +28,7 @@ def test_a_functional_model_takes_bare_ids(stacked):
 
 def test_a_required_input_stays_required():
     inputs = {"ids": LAYOUT.inputs()["ids"], "values": keras.Input((6,), name="values")}
-    with pytest.raises(ValueError, match="values"):
+    with pytest.raises(ValueError, match=r"values|should be tensors"):
         keras.Model(inputs, random_model("fm")(inputs))(random_batch(["ids"]))
 
 

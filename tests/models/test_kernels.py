@@ -91,3 +91,10 @@ def test_a_tape_around_or_in_a_traced_call_reaches_tables_and_values(monkeypatch
         use_kernels(monkeypatch)
     for plain, fused in zip(*found, strict=True):
         assert_allclose(plain, fused, atol=1e-5)
+
+
+def test_a_kernel_does_not_write_to_a_variable_that_shares_its_first_value():
+    zeros = tf.zeros((13, 8))
+    variables = tf.Variable(zeros), tf.Variable(zeros)
+    first, second = tf.function(lambda: list(map(on_cpu.buffer_of, variables)))()
+    assert not np.shares_memory(np.asarray(memoryview(first)), np.asarray(memoryview(second)))

@@ -29,7 +29,7 @@ def test_din_equals_its_formula_and_is_saved_whole(tmp_path):
     assert_allclose(model.score(batch), oracles.score(model, batch), atol=1e-5)
     model.save(tmp_path / "model.keras")
     assert_array_equal(keras.models.load_model(tmp_path / "model.keras")(batch), model(batch))
-    with pytest.raises(InputError, match="--sequence"):
+    with pytest.raises(InputError, match="sequence="):
         DIN(LAYOUT)
 
 

@@ -37,7 +37,7 @@ def test_shuffled_labels_do_not_replace_a_good_model_unless_forced(train, tmp_pa
     rows = log(12_000)
     good = train(rows).version
     shuffled = rows.assign(click=np.random.default_rng(0).permutation(rows.click))
-    with pytest.raises(tfctr.GateError, match=r"(?s)no longer follow the features.*--force") as refusal:
+    with pytest.raises(tfctr.GateError, match=r"(?s)no longer follow the features.*force=True") as refusal:
         train(shuffled)
     with pytest.raises(tfctr.GateError, match="worse than the published model"):
         train(rows, model="linear", test=log(3000, seed=1))

@@ -47,6 +47,7 @@ def test_a_wide_walk_keeps_to_its_choices_and_leaps_out_of_a_dip():
 
 def test_the_search_stops_at_its_budget(train, monkeypatch, caplog):
     monkeypatch.setattr(ShallowKind, "search_rows", 1)
+    monkeypatch.setattr(search, "_LARGE_GAIN", 1)
     with caplog.at_level("DEBUG", "tfctr"):
         train(log(2000), search=True)
     assert caplog.text.count("Tried fm with") == 3

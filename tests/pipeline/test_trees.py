@@ -101,7 +101,7 @@ def test_a_log_sorted_by_label_is_no_leak(train):
 def test_trees_are_left_out_where_they_add_nothing_and_refused_for_a_ranking(train):
     noise = log(20_000).assign(click=np.random.default_rng(5).integers(2, size=20_000))
     assert train(noise, model="linear", trees=True, force=True).predictor.model.trees is None
-    with pytest.raises(tfctr.InputError, match="--trees needs one label"):
+    with pytest.raises(tfctr.InputError, match="trees=True needs one label"):
         train(log(300), task="ranking", group="user", trees=True, output=None)
 
 

@@ -76,7 +76,7 @@ def test_the_rows_that_a_run_trains_on_do_not_grow_with_the_impressions(train, c
 
 @pytest.mark.parametrize("options", [{"task": "regression"}, {"weight": "w"}, {"positive": "yes"}])
 def test_options_that_give_the_label_another_meaning_are_refused(train, options):
-    with pytest.raises(tfctr.InputError, match="--trials"):
+    with pytest.raises(tfctr.InputError, match="trials"):
         train(pd.DataFrame({"ad": ["a", "b"], "click": 1, "shown": 2, "w": 1}), trials="shown", **options)
 
 

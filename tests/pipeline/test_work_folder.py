@@ -145,14 +145,14 @@ def test_a_warm_start_from_int8_takes_the_true_weights(train, tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"hidden_units": "64"}, "--hidden-units 64 needs --model deepfm or .*, and the model is fm"),
+        ({"hidden_units": "64"}, 'hidden_units=64 needs model="deepfm" or .*, and the model is fm'),
         (
             {"model": "deepfm", "l2_scaling": "frequency"},
-            "--l2-scaling frequency needs --model fm or ffm or linear",
+            'l2_scaling="frequency" needs model="fm" or ffm or linear',
         ),
-        ({"model": None, "solver": "fused", "dropout": 0.5}, "--solver fused needs --model"),
-        ({"solver": "fused", "batch_size": 64}, "--batch-size needs --solver graph"),
-        ({"negatives": 9}, "--negatives needs --item"),
+        ({"model": None, "solver": "fused", "dropout": 0.5}, 'solver="fused" needs model'),
+        ({"solver": "fused", "batch_size": 64}, 'batch_size needs solver="graph"'),
+        ({"negatives": 9}, "negatives needs item"),
     ],
 )
 def test_an_option_that_would_be_ignored_is_refused_before_the_data_is_opened(train, options, message):

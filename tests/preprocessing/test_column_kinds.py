@@ -98,7 +98,7 @@ def test_two_ids_with_a_comma_are_no_decimal(rng):
 @pytest.mark.parametrize("ids", [range(1, 10), range(10, 99), range(100, 150)])
 def test_where_both_are_likely_the_user_chooses(rng, ids):
     values = joined(rng, np.array(ids), ",", most=2)
-    with pytest.raises(InputError, match=r'"x" is ambiguous.*\n.*--numeric x or --multi-valued x'):
+    with pytest.raises(InputError, match=r'"x" is ambiguous.*\n.*numeric="x" or multi_valued="x"'):
         feature_of(values)
     assert feature_of(values, numeric="x") == Numeric("x")
     assert feature_of(values, multi_valued="x") == MultiValued("x", separator=",")

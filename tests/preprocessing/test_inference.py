@@ -115,7 +115,7 @@ def test_options_overrule_and_roles_are_recorded():
     [
         ({"label": "clicks"}, 'no column "clicks". Did you mean "click"'),
         ({"label": "click", "ignore": ["sight"]}, 'no column "sight"'),
-        ({"label": "click", "numeric": ["click"]}, "both --label and --numeric"),
+        ({"label": "click", "numeric": ["click"]}, "both label and numeric"),
         ({"label": "click", "ignore": ["site"]}, "no column to predict from"),
     ],
 )

@@ -70,7 +70,7 @@ def test_only_a_guessed_and_certain_leak_stops():
     y = np.arange(400) % 4 == 0
     schema = Schema(label="y", features=[Categorical("bought"), Numeric("spend")])
     leaks = find_leaks(read({"y": y, "bought": y, "spend": 2.5 * y}, schema), schema)
-    with pytest.raises(InputError, match=r"--ignore bought,spend\. .*--categorical bought.*--numeric spend"):
+    with pytest.raises(InputError, match=r'ignore="bought,spend"\. .*categorical="bought".*numeric="spend"'):
         stop_or_warn(leaks, schema, ["bought", "spend"])
     assert [warning.split('"')[1] for warning in stop_or_warn(leaks, schema, [])] == ["bought", "spend"]
 

@@ -82,7 +82,7 @@ def test_the_full_read_checks_what_the_top_of_a_gzip_file_suggested(log, tmp_pat
     monkeypatch.setattr("tfctr.data.sample._SCAN_BYTES", 10_000)
     log.to_csv(path := tmp_path / "log.csv.gz", index=False)
     found = infer_schema(path, label="y")
-    with pytest.raises(InputError, match=r'(?s)"x".*decimals.*--numeric x.*"seen".*--multi-valued seen'):
+    with pytest.raises(InputError, match=r'(?s)"x".*decimals.*numeric="x".*"seen".*multi_valued="seen"'):
         check_guesses(read(path, found.schema), found.unsure)
     told = infer_schema(path, label="y", numeric="x", multi_valued="seen")
     assert told.schema.features == EXPECTED and list(told.unsure) == ["ad"]
@@ -119,7 +119,7 @@ def test_a_column_that_only_later_files_have_is_optional(log, tmp_path):
 def test_a_column_that_later_files_lack_stops_unless_it_is_named(log, tmp_path):
     log[-50:].to_csv(tmp_path / "1.csv", index=False)
     log[-50:].drop(columns="x").to_csv(tmp_path / "2.csv", index=False)
-    with pytest.raises(InputError, match=r'2.csv has no column "x"(.|\n)*--ignore x'):
+    with pytest.raises(InputError, match=r'2.csv has no column "x"(.|\n)*ignore="x"'):
         infer_schema(tmp_path, label="y")
     assert infer_schema(tmp_path, label="y", numeric="x").schema.optional == ("x",)
 

@@ -10,7 +10,6 @@ from tfctr import FM, FeatureLayout, Field, InputError
 from tfctr.chunks import take
 from tfctr.native import sampling
 from tfctr.solvers import gibbs
-from tfctr.training import search
 
 LAYOUT = FeatureLayout([Field("user", 30), Field("item", 20), Field("tags", 8, slots=2)])
 
@@ -119,7 +118,7 @@ def test_the_pipeline_exports_an_ordinary_fm_that_repeats_and_takes_a_warm_start
         ({"model": "ffm"}, "trains fm of order 2"),
         ({"order": 3}, "trains fm of order 2"),
         ({"l2": 0.1}, "no use for --l2"),
-        ({"model": "deepfm"}, "--solver gibbs needs --model"),
+        ({"model": "deepfm"}, 'solver="gibbs" needs model'),
     ],
 )
 def test_what_it_cannot_do_is_refused(options, message):
@@ -140,7 +139,6 @@ def test_rows_that_repeat_an_id_add_up_and_train():
 
 
 def test_a_search_tries_it_and_outlives_its_failure(monkeypatch, caplog):
-    monkeypatch.setattr(search, "_FEWEST_TO_JUDGE_SAMPLING", 1)
     caplog.set_level("INFO", "tfctr")
     monkeypatch.setattr(gibbs, "_LARGEST_SCORE", 0)
     result = tfctr.train(ratings(600), label="stars", task="regression", model="fm", epochs=2)

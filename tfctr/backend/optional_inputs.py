@@ -33,6 +33,17 @@ def _completing(method: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+def _keeping_optional(get_config: Callable[..., Any]) -> Callable[..., Any]:
+    """Keras 3.12 forgets that an input is optional when it saves a model."""
+
+    @functools.wraps(get_config)
+    def wrapper(layer: Any) -> dict[str, Any]:
+        return get_config(layer) | ({"optional": True} if layer.optional else {})
+
+    return wrapper
+
+
 def allow_absent_keys() -> None:
+    keras.layers.InputLayer.get_config = _keeping_optional(keras.layers.InputLayer.get_config)
     Functional._assert_input_compatibility = _completing(Functional._assert_input_compatibility)
     Functional._standardize_inputs = _completing(Functional._standardize_inputs)

@@ -21,7 +21,7 @@ _MARKER = re.compile(
 )
 
 
-def find_files(source: str | os.PathLike[str]) -> list[Path]:
+def find_files(source: str | os.PathLike[str] | ObjectPath) -> list[Path]:
     """The files that a path, folder or glob names. Numbers in names sort by value: day_2, day_10.
 
     There are none if the path is itself no data, as when a shell has expanded `logs/*` to `logs/_SUCCESS`.

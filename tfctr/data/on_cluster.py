@@ -72,7 +72,7 @@ def mapped(
                     done += result[0]
                     yield table, result[1]
             if not (has_failed := has_failed or result.tally is None):
-                own_tally.merge(result.tally)  # type: ignore[arg-type]
+                own_tally.merge(result.tally)
                 parsed[result.worker] += round(piece.file_bytes * piece.share)
         if has_failed:  # From the top, a fault gets its true line, and a value may span two pieces.
             logger.info(f"{table.name} is read on this machine.")

@@ -102,8 +102,8 @@ def can_split(model: Any) -> bool:
 def check_can_split(model: Any) -> None:
     if not can_split(model):
         raise InputError(
-            f"The score of a {type(model).__name__} cannot be split: its class defines no `terms`, as the "
-            "built-in models do. Permutation importance works for any model."
+            f"The score of a {type(model).__name__} cannot be split: its class defines no `terms`. "
+            "Permutation importance works for any model."
         )
 
 

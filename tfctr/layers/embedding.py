@@ -101,9 +101,10 @@ class FeatureEmbedding(keras.layers.Layer):
         return ops.cast(self.gather(slots.rows, slots.scale), self.compute_dtype)
 
     def compute_mask(self, batch: Batch, previous_mask: Any = None) -> Tensor:
-        ids, _, _ = unpack(self.layout, batch)
-        if isinstance(ids, keras.KerasTensor):
-            return ops.greater_equal(ids, 0)
+        ids, _, fields = unpack(self.layout, batch)
+        if isinstance(ids, keras.KerasTensor):  # Keras 3.12 goes on to use this very mask.
+            sizes = self.layout.sizes[self.layout.slot_fields] if fields is None else self.layout.sizes.max()
+            return ops.logical_and(ops.greater_equal(ids, 0), ops.less(ids, sizes))
         return Slots.of(self.layout, batch, previous_mask).rows >= 0
 
     def compute_output_spec(self, batch: Batch, mask: Any = None) -> keras.KerasTensor:

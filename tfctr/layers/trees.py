@@ -1,10 +1,10 @@
 """Boosted trees on what is known about each id, blended into a model's score."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfctr.layers.pooling import pool_fields
 from tfctr.layers.slots import Slots, Tensor
@@ -31,7 +31,7 @@ class BoostedTrees(keras.layers.Layer):
     def __init__(
         self,
         layout: Any,
-        pairs: Sequence[Sequence[int]],
+        pairs: ArrayLike,
         num_keys: int,
         num_trees: int,
         num_leaves: int,

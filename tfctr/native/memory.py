@@ -16,8 +16,10 @@ _WORTH_COLLAPSING = 2**26  # bytes. For a smaller table, the copy costs more tha
 
 def buffer_of(variable: tf.Variable) -> tf.Tensor:
     """The variable's own memory and no copy of it, eagerly or in a graph."""
-    # A sparse read makes the variable its buffer's sole owner, so no earlier tensor sees our writes.
-    owned = tf.raw_ops.ResourceGather(resource=variable.handle, indices=[0], dtype=tf.float32)
+    # A sparse write makes the variable its buffer's sole owner, so no other tensor sees our writes.
+    # Grappler would drop an unused read, or an addition of nothing, but keeps this.
+    nothing = {"indices": tf.zeros([0], tf.int32), "updates": tf.zeros([0, *variable.shape[1:]])}
+    owned = tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, **nothing)
     with tf.control_dependencies([owned]):
         tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
     return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=tf.float32)

@@ -57,7 +57,7 @@ def parse_usual_examples(serialized: tf.Tensor, features: Sequence[Feature]) -> 
         ragged_value_types=[],
         ragged_split_types=[],
     )
-    rows, columns = tf.size(serialized), {}
+    rows, columns = tf.size(serialized), dict[str, tf.Tensor]()
     padded = dict(zip((feature.name for feature in scalars), parsed.dense_values, strict=True))
     for own in _by_type(scalars).values():
         columns |= _scalars([padded[feature.name] for feature in own], own, rows)

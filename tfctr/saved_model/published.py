@@ -99,5 +99,5 @@ class Published:
         units = {"day": 86_400, "hour": 3600, "minute": 60}
         unit = next((unit for unit, length in units.items() if seconds >= length), "minute")
         count = int(seconds // units[unit])
-        age = f"{count} {unit}{'s' * (count != 1)}"
+        age = f"{count} {unit}{'s' * (count != 1)}" if count else "under a minute"
         return f"Version {self.version.name} is still served, and its model is {age} old."

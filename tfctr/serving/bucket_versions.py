@@ -26,7 +26,7 @@ ABANDONED_SECONDS = 6 * 3600  # after which an unfinished version is taken for a
 _LARGEST_COPY = 5 * 2**30  # S3's limit
 
 
-def publish(source: Any, directory: ObjectPath, check: Callable[[], object] = lambda: None) -> Any:
+def publish(source: Any, directory: Any, check: Callable[[], object] = lambda: None) -> Any:
     """Make a local folder, or a version in the bucket, the next version.
 
     `check` may raise to prevent that. It runs after the claim, so what it misses gets a later number.
@@ -64,7 +64,7 @@ def check_writable(directory: Any) -> None:
     probe.delete()
 
 
-def _claim(directory: Any) -> ObjectPath:
+def _claim(directory: Any) -> Any:
     """Of two runs that create the same object, the store lets one succeed. Claims are never deleted."""
     taken = max(map(number_of, [*all_numbered(directory), *numbered(directory / CLAIMS)]), default=0)
     for number in itertools.count(taken + 1):
@@ -75,7 +75,9 @@ def _claim(directory: Any) -> ObjectPath:
 
 
 def _files_of(source: Any) -> dict[str, Any]:
-    files = source.files() if isinstance(source, ObjectPath) else filter(Path.is_file, source.rglob("*"))
+    files: Any = (
+        source.files() if isinstance(source, ObjectPath) else (x for x in source.rglob("*") if x.is_file())
+    )
     return {"/".join(file.parts[len(source.parts) :]): file for file in files}
 
 

@@ -34,6 +34,11 @@ class Transformed:
         """Which rows of the log the validation rows are. None if they are a file's, or are put in groups."""
         return np.load(path) if (path := self.folder / PLACES_FILE).exists() else None
 
+    @property
+    def luck(self) -> float:
+        """About the share of the validation loss that choosing among a few options gains by chance."""
+        return 3 / max(len(self.validation), 100)
+
     def times(self, name: str) -> np.ndarray | None:
         """Those of the "train" or "validation" rows, if the log has any."""
         path = self.folder / name / TIMES_FILE

@@ -208,8 +208,11 @@ def _margin(fitter: Fitter, challenger: Settings, holder: Settings) -> float:
     """The share of the loss by which a model must beat the best one so far."""
     if fitter.is_sample:  # A network gains more from the other rows than a sum of pairs does.
         return _REAL_GAIN
-    own = _SAMPLING_MARGIN if challenger.solver == "gibbs" else kind_of(challenger.model).margin
-    return max(own - kind_of(holder.model).margin, _REAL_GAIN)
+    held, luck = kind_of(holder.model).margin, fitter.data.luck
+    if challenger.solver == "gibbs":  # It has one trial, where the other is the luckiest of many.
+        return max(_SAMPLING_MARGIN - held, _REAL_GAIN) - luck
+    own = kind_of(challenger.model).margin - held
+    return own + luck if own > 0 else _REAL_GAIN
 
 
 def _best_fit(

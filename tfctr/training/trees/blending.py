@@ -101,10 +101,13 @@ class Blender:
         small, large = (Shape.for_rows(rows, leaves) for leaves in (_SMALL, _LARGE))
         best, gains = self._try(self._inputs(np.empty((0, 2), np.int32)), small)
         if len(pairs := self._pairs(gains)):
-            best = _better(best, self._try(self._inputs(pairs), small)[0])
+            best = self._better(best, self._try(self._inputs(pairs), small)[0])
         if best.loss < self._loss * (1 - _LARGE_GAIN):
-            best = _better(best, self._try(best.inputs, large)[0])
+            best = self._better(best, self._try(best.inputs, large)[0])
         return best if best.loss < self._loss * (1 - _REAL_GAIN) else None
+
+    def _better(self, best: _Trial, costlier: _Trial) -> _Trial:
+        return costlier if costlier.loss < best.loss * (1 - max(_REAL_GAIN, self._data.luck)) else best
 
     def _continue(self) -> _Trial:
         """The previous trees stay, unless enough new rows grow better ones."""
@@ -114,7 +117,7 @@ class Blender:
             shape = Shape.for_rows(
                 len(inputs.numbers) // inputs.copies, _SMALL if trees.num_leaves <= _SMALL else _LARGE
             )
-            return _better(best, self._try(inputs, shape)[0])
+            return self._better(best, self._try(inputs, shape)[0])
         return best
 
     def _earlier_trees(self) -> tuple[BoostedTrees, Inputs]:
@@ -219,10 +222,6 @@ class Blender:
 def describe(trees: BoostedTrees) -> str:
     pairs = f", on {len(trees.pairs)} pairs of fields too" if len(trees.pairs) else ""
     return f"{trees.num_trees} trees of {trees.num_leaves} leaves{pairs}"
-
-
-def _better(best: _Trial, costlier: _Trial) -> _Trial:
-    return costlier if costlier.loss < best.loss * (1 - _REAL_GAIN) else best
 
 
 def _totals(trees: BoostedTrees, inputs: np.ndarray) -> np.ndarray:

@@ -117,7 +117,7 @@ class RateCounter:
             "keys": np.append(keys[kept], np.iinfo(np.int64).max),
             "by_pair": np.pad(_as_rates(by_key[kept]), [(0, 1), (0, 0)]),
         }
-        numbers = np.hstack([part.reshape(size, np.prod(part.shape[1:])) for part in parts])
+        numbers = np.hstack([part.reshape(size, part.shape[1] * part.shape[2]) for part in parts])
         return Inputs(pairs, numbers, tables, self.rows)
 
     def _in_turn(self, slotted: Slotted, by_group: np.ndarray, by_id: np.ndarray) -> np.ndarray:
