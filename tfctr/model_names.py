@@ -30,7 +30,7 @@ class ModelFunction(str):
                 raise InputError(f"--model {given}: there is no file {place}.")
             name = f"{Path(place).name}:{function}"  # An export travels, so it names no folder.
         elif hasattr(given, "weights"):
-            raise InputError("model must be a function from a layout to a new Keras model, and not a model.")
+            raise ValueError(given)
         else:
             named = getattr(given, "func", given)
             name = f"{named.__module__}:{getattr(named, '__name__', type(named).__name__)}"

@@ -497,5 +497,9 @@ def parse_option(name: str, kind: Kind, value: Any) -> Any:
     try:
         return kind.parse(value)
     except (ValueError, TypeError, AttributeError):
+        if name == "model" and hasattr(value, "weights"):
+            raise InputError(
+                "model must be a function from a layout to a new Keras model, and not a model."
+            ) from None
         shown = name if kind in (_OPTIMIZER, _CALLBACKS) else flag(name)
         raise InputError(f"{shown} must be {kind.expected}, not {value!r}.") from None

@@ -18,6 +18,8 @@ from sklearn.metrics import precision_recall_curve, roc_auc_score
 from tensorflow.core.util.event_pb2 import Event
 
 import tfctr
+from tests import logs
+from tests.shortcuts import skip_signatures_and_report
 from tfctr.chunks import thinned
 from tfctr.errors import GateError
 from tfctr.evaluation import raw_sample, scoring
@@ -386,3 +388,17 @@ def test_an_axis_spans_its_values_with_a_few_distinct_ticks(values):
     slack = 1e-5 * np.ptp(axis.ticks)
     assert axis.ticks[0] - slack <= min(values) <= max(values) <= axis.ticks[-1] + slack
     assert 2 <= len({text for _, text in axis.labels}) == len(axis.ticks) <= 7
+
+
+def test_new_ids_are_scored_apart_and_the_versions_have_a_trend(tmp_path, monkeypatch):
+    skip_signatures_and_report(monkeypatch)
+    monkeypatch.setattr(flow, "write_report", write_report)
+    test = logs.log(900, 9, sites=30)
+    options = {"label": "click", "output": tmp_path / "model", "test": test, "force": True, **logs.QUICK}
+    assert "Trend" not in Page(tfctr.train(logs.log(1500), **options).report).text
+    page = Page((result := tfctr.train(logs.log(1500, 1), **options)).report)
+    assert "Trend over versions" in page.text and page.source.count("against version") == 3
+    new = test[~test.site.isin(logs.log(1500, 1).site)]
+    assert re.search(
+        rf"new site {len(new)} \S+ \S+ {roc_auc_score(new.click, result.predict(new)):.4f}", page.text
+    )

@@ -2,13 +2,17 @@
 
 import itertools
 import math
+from types import SimpleNamespace
 
 import pytest
 
 from tests.logs import log
 from tfctr import FeatureLayout, Settings
 from tfctr.models.kind import ShallowKind
-from tfctr.training import defaults, search
+from tfctr.pipeline.components import evaluator
+from tfctr.training import defaults, fitting, search
+from tfctr.training.fitting import Fit
+from tfctr.training.loop import History
 
 
 def walk(loss):
@@ -59,3 +63,40 @@ def test_the_search_stops_at_its_budget(train, monkeypatch, caplog):
 )
 def test_a_narrow_log_is_small_for_longer(fields, rows, small):
     assert defaults.is_small(FeatureLayout([10] * fields), rows) == small
+
+
+def test_a_large_log_is_searched_on_a_sample_and_the_penalty_follows_the_rows(train, monkeypatch, caplog):
+    monkeypatch.setattr(defaults, "SMALL_LOG", 8 * 3000)
+    monkeypatch.setattr(fitting, "_SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(evaluator, "MOST_SCORED", 500)
+    found, whole_search = [], search.search
+    monkeypatch.setattr(
+        search, "search", lambda *given: found.append((given[0], whole_search(*given))) or found[0][1]
+    )
+    result = train(log(10_000), search=True, test=log(2000, 1))
+    ((sample, best),) = found
+    assert sample.rows == pytest.approx(2000, rel=0.1) and result.scores["test"]["rows"] == 500
+    shrunk = math.sqrt(sample.rows / result.predictor.encoder.statistics["rows"])
+    assert result.settings.l2 == pytest.approx(best.settings.l2 * shrunk)
+
+
+def test_a_model_that_starts_badly_is_not_given_up_and_a_hopeless_trial_stops_early():
+    def history(*losses):
+        return History([(epoch, 0, loss, 1) for epoch, loss in enumerate(losses, 1)], len(losses))
+
+    def fit(settings, stop):
+        tried.append(settings.l2)
+        return Fit(settings, None, history({1: 0.6, 4: 0.5, 16: 0.4}.get(settings.l2, 0.7)))
+
+    tried, penalties = [], SimpleNamespace(penalties={"l2": 0})
+    fitter = SimpleNamespace(
+        fit=fit,
+        trials=itertools.count(),
+        builder=SimpleNamespace(outline=lambda _: penalties),
+        data=SimpleNamespace(train=range(10**7), task=SimpleNamespace(copies=1)),
+    )
+    start = Settings(model="deepfm", l2=1, linear_l2=1, learning_rate=1, solver="graph")
+    assert search._best_fit(fitter, Settings(), start, search.moves_for(start), bar=0.45).settings.l2 == 16
+    assert tried == [1, 4, 16, 64]
+    falling = history(*(0.5 + 0.2 / epoch for epoch in range(1, 5)))
+    assert search.cannot_reach(0.49, falling) and not search.cannot_reach(0.51, falling)

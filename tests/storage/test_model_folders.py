@@ -95,6 +95,7 @@ def test_a_version_is_whole_or_none_wherever_the_store_fails(store, staged, monk
 
     store.intercept = None
     assert len(store.keys("ctr-6/1/")) == 2
+    monkeypatch.setattr(bucket_versions, "COPYING_SECONDS", 0)
     monkeypatch.setattr(bucket_versions, "ABANDONED_SECONDS", -9)
     assert bucket_versions.publish(staged, as_path(f"{store.url}/ctr-6")).name == "2"
     assert not store.keys("ctr-6/1/") and not store.keys("ctr-6/tfctr-staging")
@@ -127,3 +128,21 @@ def test_changes_to_the_lineage_at_the_same_time_are_all_kept(store, train):
     store.intercept = rival_writes_first
     refuse("second")
     assert [aside.parts[0].name for aside in read_lineage(model).refused] == ["first", "second"]
+
+
+def test_a_run_is_checked_only_once_a_lower_number_is_published(store, staged, monkeypatch):
+    store.put("ctr/tfctr-claims/1", b"")
+    monkeypatch.setattr(bucket_versions.time, "sleep", lambda _: store.put("ctr/1/saved_model.pb", b""))
+    seen = []
+    bucket_versions.publish(staged, as_path(f"{store.url}/ctr"), lambda: seen.extend(store.keys("ctr/1/")))
+    assert seen == ["ctr/1/saved_model.pb"]
+
+
+def test_a_slow_run_is_not_taken_for_a_rollback(train, tmp_path):
+    train(log(500))
+    second = train(log(500, 1), force=True).version
+    (lineage := tmp_path / "model" / "lineage.json").write_text(
+        lineage.read_text().replace('"exported": "2', '"exported": "3')
+    )
+    tfctr.export(*tfctr.restore(second), tmp_path / "model", validate=False)
+    assert not read_lineage(tmp_path / "model").rolled_back

@@ -130,3 +130,14 @@ def test_a_delta_table_gives_its_live_rows(in_bucket, store, tmp_path):
     assert same(read(table, promo), pd.concat([rows, more]), promo)
     with pytest.raises(tfctr.InputError, match="Pass that folder"):
         read(f"{table}/day=c")
+
+
+def test_a_scan_has_one_order_and_a_compaction_stops_a_warm_start(train, tmp_path):
+    for day in range(8):
+        deltalake.write_deltalake(table := str(tmp_path / "table"), pa.table(log(300, day)), mode="append")
+    train(table, warm_start=tmp_path / "model")
+    deltalake.write_deltalake(table, pa.table(log(20).assign(promo="x")), mode="append", schema_mode="merge")
+    assert len({str(read(table)) for _ in range(6)}) == 1
+    deltalake.DeltaTable(table).optimize.compact()
+    with pytest.raises(tfctr.InputError, match="written by a compaction"):
+        train(table, warm_start=tmp_path / "model")

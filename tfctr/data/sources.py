@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfctr.data.files import find_files
 from tfctr.data.formats import foreign
 from tfctr.data.formats.delimited import DelimitedTable
@@ -86,6 +88,8 @@ def _parts_of(source: Any) -> list[Path | Table]:
         from tfctr.data.formats.dataset import DatasetTable
 
         return [DatasetTable(source)]
+    if isinstance(source, np.ndarray):
+        raise InputError("An array has no column names. Pass a dict of its columns, or a DataFrame.")
     raise InputError(
         f"A {type(source).__name__} cannot be read. Pass a path, a glob, a DataFrame, an Arrow table, "
         "a dict of columns, a list of rows or a tf.data.Dataset."

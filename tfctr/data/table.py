@@ -42,6 +42,7 @@ class Table:
     columns: Sequence[str]
     path: Path | None = None
     has_header = True
+    is_rewritten = False  # A table format moved its rows here from other files.
     omits_missing = False  # Whether a row leaves out the columns that it has no value for.
     points_may_group = False  # Whether its writer may have meant 1200 by 1.200.
     commas_group = False  # Whether 1,024 among whole numbers is 1024, as no decimal comma is to be expected.

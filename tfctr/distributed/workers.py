@@ -33,6 +33,7 @@ class Workers:
             logger.warning(
                 f"The cluster has {resources.get('CPU', 0):g} CPUs, so the run waits for {self.count}."
             )
+        self.cpus_at_start = resources.get("CPU", 0)
         self.uses_gpus = resources.get("GPU", 0) >= self.count
         # On the head, whose loss ends the cluster anyway. Ray Data and Ray Train do not run over Ray Client.
         on_head = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}

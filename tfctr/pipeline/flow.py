@@ -90,6 +90,16 @@ def _without_old_files(job: Job) -> Job:
     source = job.sources["data"]
     aside = {part.digest for one in job.set_aside for part in one.parts if not part.new} & {*source.digests}
     old = {file["digest"] for file in job.start.trained_files} & {*source.digests} if job.start else set()
+    if job.start and not job.settings.force and len(old) < len(job.start.trained_files):
+        digests = dict(zip(source.rows.files, source.digests, strict=True))
+        if moved := [
+            t for t, _ in source.rows.tables if t.path and t.is_rewritten and digests[t.path] not in old
+        ]:
+            raise InputError(
+                f"{moved[0].name} was written by a compaction or an update of the table, so it may hold "
+                "rows that the model has trained on. Leave --warm-start out once, or pass --force to train "
+                "on them again."
+            )
     if job.trains_again:
         old -= source.digests_with(job.added_features)
     if old:

@@ -123,7 +123,7 @@ def with_encoding_options(schema: Schema, settings: Settings) -> Schema:
 def check_roles(schema: Schema, settings: Settings) -> None:
     if not schema.labels and not settings.item:
         other = "--item to rank from positives alone" if schema.objective.by_group else "--schema"
-        raise InputError(f"Name the column to predict with --label, or pass {other}.")
+        raise InputError(f"Name the column to predict, as in --label click, or pass {other}.")
     if schema.objective.by_group and not (schema.group or settings.item):
         raise InputError("Ranking compares the rows of a group: pass --group, or --item to sample negatives.")
     if settings.label_delay and not schema.time:

@@ -23,13 +23,14 @@ from tfctr.storage.reading import local_file
 
 CLAIMS, STAGING = "tfctr-claims", "tfctr-staging"
 ABANDONED_SECONDS = 6 * 3600  # after which an unfinished version is taken for a killed run's
+COPYING_SECONDS = 300  # the longest that a run waits for one with a lower number
 _LARGEST_COPY = 5 * 2**30  # S3's limit
 
 
 def publish(source: Any, directory: Any, check: Callable[[], object] = lambda: None) -> Any:
     """Make a local folder, or a version in the bucket, the next version.
 
-    `check` may raise to prevent that. It runs after the claim, so what it misses gets a later number.
+    `check` may raise to prevent that. It sees every version with a lower number, such as a rollback.
     """
     _delete_abandoned(directory.fresh().list_all())
     staging, version = directory.fresh() / STAGING / uuid.uuid4().hex, None
@@ -40,6 +41,7 @@ def publish(source: Any, directory: Any, check: Callable[[], object] = lambda: N
                 (staging / name).write(file)
                 files[name] = staging / name
         version = _claim(directory.fresh())
+        _wait_for_earlier(version)
         check()
         for name in sorted(files, key=lambda name: name == GRAPH_FILE):
             _copy(files[name], version / name)
@@ -47,6 +49,7 @@ def publish(source: Any, directory: Any, check: Callable[[], object] = lambda: N
         with contextlib.suppress(TfctrError):
             if version and not is_version(version.fresh()):
                 _delete(version.fresh().files())
+                (directory / CLAIMS / version.name).write(b"released")
         raise
     finally:
         with contextlib.suppress(TfctrError):
@@ -56,6 +59,7 @@ def publish(source: Any, directory: Any, check: Callable[[], object] = lambda: N
 
 def delete(version: Any) -> None:
     """saved_model.pb goes first, so that what is left is no version."""
+    (version.parent / CLAIMS / version.name).write(b"released")
     _delete([version / GRAPH_FILE, *version.files()])
 
 
@@ -72,6 +76,17 @@ def _claim(directory: Any) -> Any:
             (directory / CLAIMS / number).write(b"", "create")
             break
     return directory / number
+
+
+def _wait_for_earlier(version: Any) -> None:
+    def is_copying(claim: Any) -> bool:
+        is_open = not claim.stat().st_size and time.time() - claim.stat().st_ctime < COPYING_SECONDS
+        return is_open and number_of(claim) < number_of(version) and not is_version(directory / claim.name)
+
+    for _ in range(COPYING_SECONDS):
+        if not any(map(is_copying, numbered((directory := version.fresh().parent) / CLAIMS))):
+            return
+        time.sleep(1)
 
 
 def _files_of(source: Any) -> dict[str, Any]:

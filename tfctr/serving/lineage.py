@@ -151,13 +151,14 @@ def read_lineage(directory: PathLike) -> Lineage:
     lineage = _stored(folder / LINEAGE_FILE)
     if not any(map(lineage.entry_of, versions)):  # The folder was emptied, so its history starts anew.
         lineage = Lineage()
+    is_recorded = bool(lineage.versions)
     for version in versions:
         entry = lineage.entry_of(version)
         # An entry stands in for damaged metadata, so that such a version can still be rolled back.
         with contextlib.suppress(InputError):
             metadata = read_metadata(version)
             if entry is None or entry.export_id != metadata["export_id"]:
-                lineage.versions.append(entry := _entry(version, metadata, lineage))
+                lineage.versions.append(entry := _entry(version, metadata, lineage, is_recorded))
                 lineage.clear_refusals(entry.parts)
         lineage.served = entry or lineage.served
     return lineage
@@ -204,20 +205,21 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def _entry(version: Path, metadata: Mapping[str, Any], lineage: Lineage) -> Entry:
+def _entry(version: Path, metadata: Mapping[str, Any], lineage: Lineage, is_recorded: bool) -> Entry:
     number, served = int(version.name), lineage.served
     published = datetime.fromtimestamp(version.stat().st_ctime, UTC).isoformat(timespec="seconds")
     if served and (same := [entry for entry in lineage.versions if entry.export_id == metadata["export_id"]]):
         return dataclasses.replace(same[0], number=number, published=published, rollback_of=served.number)
     # Older than the model before it: a rollback to a version that was deleted before the record began.
-    replaced = served if served and metadata["exported"] < served.exported else None
+    # Once there is a record, such a version is only from a run that took longer to publish.
+    replaced = served if served and not is_recorded and metadata["exported"] < served.exported else None
     return Entry(
         number,
         metadata["export_id"],
         served.export_id if served and not replaced else None,
         metadata["exported"],
         published if replaced else metadata["exported"],
-        metadata["model_class"],
+        metadata["model_class"] + " with trees" * ("trees" in (metadata["model"] or {}).get("config", {})),
         metadata["quantize"] or "float32",
         rollback_of=replaced.number if replaced else None,
         **_training(metadata, lineage) if is_trained(metadata) else {},

@@ -16,7 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from tfctr import terminal
-from tfctr.errors import InputError
+from tfctr.errors import InputError, in_python_words
 from tfctr.names import loosely
 from tfctr.pipeline.inheritance import COLUMN_LISTS
 from tfctr.pipeline.runner import run
@@ -58,9 +58,7 @@ class _Estimator(Options, BaseEstimator):
         options = {option.name: getattr(self, option.name) for option in OPTIONS}
         for kind in COLUMN_LISTS:  # A column may be given by its place.
             if not isinstance(options[kind], str):
-                options[kind] = [
-                    names[x] if isinstance(x, int | np.integer) else x for x in options[kind] or ()
-                ]
+                options[kind] = [_column_name(column, names) for column in options[kind] or ()]
         if self._is_sparse:
             roles["schema"] = Schema(label=label, features=[tables.SPARSE])
         elif isinstance(rows, np.ndarray) and rows.dtype.kind == "f":
@@ -70,7 +68,7 @@ class _Estimator(Options, BaseEstimator):
         with terminal.messages_shown(logging.INFO if self.verbose else logging.ERROR):
             result = run(columns | extra, Settings.of(**options, **roles))
         self.predictor_, self.settings_, self.scores_ = result.predictor, result.settings, result.scores
-        self.warnings_ = result.warnings
+        self.warnings_ = list(map(in_python_words, result.warnings))
         self.feature_importances_ = importances(self.predictor_, columns, names, self._is_sparse)
         return self
 
@@ -180,6 +178,14 @@ class CTRRegressor(RegressorMixin, _Estimator):
     def predict(self, X: Any) -> np.ndarray:
         """One prediction a row, between the lowest and the highest label."""
         return self._predict(X).astype(float)
+
+
+def _column_name(column: Any, names: list[str]) -> str:
+    if not isinstance(column, int | np.integer):
+        return column
+    if not -len(names) <= column < len(names):
+        raise InputError(f"X has {len(names)} columns, so none is at position {column}.")
+    return names[column]
 
 
 def _unused(name: str, taken: list[str]) -> str:

@@ -21,6 +21,7 @@ Options = dataclasses.make_dataclass(
     repr=False,
     eq=False,
 )
+Options.__init__.__qualname__ = "estimator"  # as it is named in a TypeError
 Options.__init__.__doc__ = f"""An option that is None is chosen from the data.
 
 Args:

@@ -42,32 +42,38 @@ def client(scheme: str, bucket: str) -> Any:
 @functools.lru_cache(maxsize=16)
 def _client(scheme: str, bucket: str, environment: object) -> Any:
     stores = import_extra("obstore.store", "storage", f"{scheme}:// addresses")
-    options, endpoint = _s3_options() if scheme == "s3" else _gcs_options()
+    endpoint = endpoint_of(scheme)
+    options = _s3_options(endpoint) if scheme == "s3" else _gcs_options(endpoint)
     plain_http = {"allow_http": True} if (endpoint or "").startswith("http://") else {}
     make = stores.S3Store if scheme == "s3" else stores.GCSStore
     return make(bucket, client_options=_CLIENT | plain_http, retry_config=RETRIES, **options)
 
 
-def _s3_options() -> tuple[dict[str, Any], str | None]:
-    """boto3 also knows profiles and single sign-on, which obstore alone does not."""
-    session = import_extra("boto3", "storage", "s3:// addresses").Session()
-    from obstore.auth.boto3 import Boto3CredentialProvider
-
-    profile = session._session.get_scoped_config()
-    endpoint = (
+def endpoint_of(scheme: str) -> str | None:
+    """Another server than the cloud's own, if the user has named one."""
+    if scheme != "s3":
+        return os.environ.get("STORAGE_EMULATOR_HOST")
+    profile = import_extra("botocore.session", "storage", "s3:// addresses").get_session().get_scoped_config()
+    return (
         os.environ.get("AWS_ENDPOINT_URL_S3")
         or os.environ.get("AWS_ENDPOINT_URL")
         or profile.get("endpoint_url")
     )
+
+
+def _s3_options(endpoint: str | None) -> dict[str, Any]:
+    """boto3 also knows profiles and single sign-on, which obstore alone does not."""
+    session = import_extra("boto3", "storage", "s3:// addresses").Session()
+    from obstore.auth.boto3 import Boto3CredentialProvider
+
     options: dict[str, Any] = {"endpoint": endpoint} if endpoint else {}
     if session.get_credentials() is None:  # A public bucket needs none.
-        return {**options, "skip_signature": True}, endpoint
-    return {**options, "credential_provider": Boto3CredentialProvider(session)}, endpoint
+        return {**options, "skip_signature": True}
+    return {**options, "credential_provider": Boto3CredentialProvider(session)}
 
 
-def _gcs_options() -> tuple[dict[str, Any], str | None]:
-    endpoint = os.environ.get("STORAGE_EMULATOR_HOST")
-    return {"base_url": endpoint, "skip_signature": True} if endpoint else {}, endpoint
+def _gcs_options(endpoint: str | None) -> dict[str, Any]:
+    return {"base_url": endpoint, "skip_signature": True} if endpoint else {}
 
 
 @contextlib.contextmanager

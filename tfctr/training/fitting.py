@@ -100,7 +100,9 @@ class Fitter:
             and not given.hidden_units
             and kind_of(resolved.model).network
         ):
-            resolved = dataclasses.replace(resolved, hidden_units=SMALL_UNITS)  # It wants the same penalty.
+            resolved = dataclasses.replace(
+                resolved, hidden_units=SMALL_UNITS
+            )  # A smaller network finds the penalty sooner.
         return (
             self.warm_start.with_earlier_choices(given, resolved, for_rows) if self.warm_start else resolved
         )
@@ -115,7 +117,11 @@ class Fitter:
     def on_sample(self) -> Fitter:
         data = copy.copy(self.data)
         data.train = self.data.train.thinned(_SAMPLE_ROWS, self.scratch / "sample")
-        data.validation = self.data.validation.thinned(_SAMPLE_ROWS // 8, self.scratch / "sample-validation")
+        checked = self.validation[0]  # With rare clicks, all of the validation rows are needed.
+        share = self.data.task.informative_rows(checked) / len(checked["labels"])
+        data.validation = self.data.validation.thinned(
+            int(_SAMPLE_ROWS / 8 / max(share, 0.01)), self.scratch / "sample-validation"
+        )
         (scratch := self.scratch / "search").mkdir(exist_ok=True)
         return dataclasses.replace(self, data=data, rows=len(data.train), scratch=scratch, is_sample=True)
 

@@ -168,7 +168,8 @@ def search(fitter: Fitter, given: Settings) -> Fit:
         best = fit if fit.history.best_loss < bar else best
     assert best is not None
     logger.info(
-        f"Searched {next(fitter.trials) - 1} settings. The best validation losses: {', '.join(losses)}."
+        f"Searched {next(fitter.trials) - 1} settings. Validation losses: {', '.join(losses)}."
+        + " A slower model must win by a margin." * (len(losses) > 1)
     )
     return best
 

@@ -64,6 +64,8 @@ def with_shape_of(settings: Settings, start: Published) -> Settings:
                 f"{flag(name)} is {getattr(settings, name)}, and {start.version} has {value}. {_KEEPS_SHAPE}"
             )
     trees = start.has_trees if settings.trees is None else settings.trees
+    if "gibbs" in (settings.solver, chosen.get("solver")):
+        logger.info("A warm start uses the fused solver, since Gibbs sampling would forget the earlier rows.")
     (settings := dataclasses.replace(settings, model=model, trees=trees, **shape)).check_all_are_used()
     return settings
 
@@ -81,10 +83,6 @@ class WarmStart:
         if trained is None:
             logger.info(
                 f"The optimizer state of {start.version} is not in the work folder, so it starts anew."
-            )
-        if start.training and start.metadata["settings"].get("solver") == "gibbs":
-            logger.info(
-                "A warm start takes steps from the sampled model. Sampling would forget the earlier rows."
             )
         # A quantized export has rounded weights, and the work folder the true ones.
         exact = (

@@ -38,7 +38,9 @@ class BinaryLabels(FiniteLabels):
     """Reads the labels of one file, and remembers whether it writes a negative as 0 or as -1."""
 
     def __init__(self) -> None:
-        super().__init__(NumberReader(f"Fix the value, or {_NAME_THE_POSITIVE}.", _NOT_BINARY))
+        super().__init__(
+            NumberReader(f"Fix the value, {_NAME_THE_POSITIVE}, or pass --task multiclass.", _NOT_BINARY)
+        )
         self._negative: float | None = None
 
     def __call__(self, values: pa.Array) -> pa.Array:

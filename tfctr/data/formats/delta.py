@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -16,10 +18,11 @@ from tfctr.data.formats.parquet import ParquetTable
 from tfctr.data.table import Parse, Table, numbered, raw_rows
 from tfctr.errors import InputError
 from tfctr.lazy import import_extra
-from tfctr.storage.buckets import reaching
+from tfctr.storage.buckets import endpoint_of
 from tfctr.storage.paths import ObjectPath, as_path, path_text
 from tfctr.values.columns import declared_by
 
+_REWRITES = {"OPTIMIZE", "UPDATE", "DELETE", "MERGE", "REORG"}
 _HARMLESS_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
 
 
@@ -35,11 +38,8 @@ def is_delta(source: Any) -> bool:
 def delta_parts(source: Any) -> list[Path | Table]:
     """The live files, which a daily job then knows again. Where they do not tell all, the library's scan."""
     library, folder = import_extra("deltalake", "delta", "Delta tables"), _folder(source)
-    with reaching(folder):
-        try:
-            table = library.DeltaTable(str(folder), storage_options=_storage_options(folder))
-        except (library.exceptions.DeltaError, OSError) as error:  # Its text may quote a store's reply.
-            raise InputError(f"{folder} cannot be read as a Delta table ({type(error).__name__}).") from None
+    with _without_replies(folder):
+        table = library.DeltaTable(str(folder), storage_options=_storage_options(folder))
     scan, protocol = DeltaScan(str(folder), table, library), table.protocol()
     if protocol.min_reader_version == 2 or set(protocol.reader_features or ()) - _HARMLESS_FEATURES:
         return [scan]  # Rows may be marked as deleted, or columns renamed.
@@ -48,13 +48,19 @@ def delta_parts(source: Any) -> list[Path | Table]:
     )
     if isinstance(folder, ObjectPath):
         folder.list_all()
-    files = [ParquetTable(folder / unquote(name)) for name in added["path"].to_pylist()]
+    names, rewritten = added["path"].to_pylist(), _rewritten(folder, table)
+    files = [ParquetTable(folder / unquote(name)) for name in names]
+    for file, name in zip(files, names, strict=True):
+        file.is_rewritten = unquote(name) in rewritten
     return [*files] if files and all({*file.all_columns} >= {*scan.columns} for file in files) else [scan]
 
 
 class DeltaScan(Table):
     def __init__(self, name: str, table: Any, library: Any) -> None:
         self.name, self._query = name, library.QueryBuilder().register("log", table)
+        self._query.execute(
+            "SET datafusion.execution.target_partitions = 1"
+        )  # Or each pass has another order.
         self._schema = pa.schema(table.schema().to_arrow())
         self.columns = self._schema.names
 
@@ -63,9 +69,28 @@ class DeltaScan(Table):
 
     def parts(self, columns: Sequence[str]) -> Iterator[Parse]:
         start = 0
-        for batch in pa.RecordBatchReader.from_stream(self._query.execute("SELECT * FROM log")):
-            yield functools.partial(raw_rows, batch.select(columns), numbered(self.name, "row", start))
-            start += len(batch)
+        with _without_replies(self.name):
+            for batch in pa.RecordBatchReader.from_stream(self._query.execute("SELECT * FROM log")):
+                yield functools.partial(raw_rows, batch.select(columns), numbered(self.name, "row", start))
+                start += len(batch)
+
+
+def _rewritten(folder: Path, table: Any) -> set[str]:
+    """The files that a commit wrote in place of others, as compaction and updates do."""
+    commits = (entry["version"] for entry in table.history() if entry.get("operation") in _REWRITES)
+    lines = (
+        line for n in commits for line in (folder / "_delta_log" / f"{n:020}.json").read_bytes().splitlines()
+    )
+    return {unquote(action["add"]["path"]) for action in map(json.loads, lines) if "add" in action}
+
+
+@contextlib.contextmanager
+def _without_replies(table: object) -> Iterator[None]:
+    """The library's errors may quote a store's reply, and so a credential."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"{table} cannot be read as a Delta table ({type(error).__name__}).") from None
 
 
 def _folder(source: Any) -> Path:
@@ -73,5 +98,9 @@ def _folder(source: Any) -> Path:
 
 
 def _storage_options(folder: Any) -> dict[str, str]:
-    plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
-    return {"allow_http": "true"} if isinstance(folder, ObjectPath) and plain_http else {}
+    if not (isinstance(folder, ObjectPath) and (endpoint := endpoint_of(folder.scheme))):
+        return {}
+    return {
+        "endpoint" if folder.scheme == "s3" else "base_url": endpoint,
+        "allow_http": str(endpoint.startswith("http://")),
+    }

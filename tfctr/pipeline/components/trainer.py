@@ -133,7 +133,7 @@ def _train(fitter: Fitter, given: Settings, job: Job, folder: Path) -> tuple[Fit
         _blender(fitter, calibrators[0], given, job) if job.wants_trees and fitter.cluster.is_chief else None
     )
     if fitter.validation:
-        logger.info(f"Best: {describe(fitter, fit.settings)}, at epoch {fit.history.best_epoch:.3g}.")
+        logger.info(f"Chosen: {describe(fitter, fit.settings)}, at epoch {fit.history.best_epoch:.3g}.")
         calibration = _validate(model, calibrators, blender, folder)
         if refit:
             model = _finished(engine := fitter.refit(fit), fit, fitter)

@@ -50,7 +50,7 @@ class ClusterEngine(GraphEngine):
 
 
 def share_of(chunk: Chunk, batch_size: int, worker: int, count: int) -> tuple[Chunk, np.ndarray]:
-    """A worker's rows, and how many of them are in each step. A share of none still has one row."""
+    """A worker's rows, and how many of them are in each step. An empty share gets a row of no weight."""
     firsts = np.arange(0, len(chunk["ids"]), batch_size)
     sizes = np.minimum(len(chunk["ids"]) - firsts, batch_size)
     starts, stops = (firsts + sizes * place // count for place in (worker, worker + 1))
@@ -66,6 +66,8 @@ class _Trainers:
         from ray.util.queue import Queue
 
         self.count, self._ray = workers.count, workers.ray
+        if workers.ray.cluster_resources().get("CPU", 0) < min(workers.count, workers.cpus_at_start):
+            raise WorkerLostError(f"The cluster no longer has {workers.count} CPUs. Run again to resume.")
         self._queues = [Queue(2, workers.actor_options) for _ in range(self.count + 1)]
         self._run = workers.coordinator.train.remote(
             functools.partial(_serve, self._queues), workers.uses_gpus

@@ -124,11 +124,13 @@ class Blender:
         assert self._earlier
         old, inputs = self._earlier.trees, self._inputs(self._earlier.trees.pairs)
         tensors = {name: getattr(old, name).numpy() for name in _TREES_OWN}
-        # A count stands for a share of the rows, which have become more.
-        known = self._earlier.old_rows >= 0
-        growth = inputs.tables["by_id"][known, COUNT].sum() / (
-            old.by_id.numpy()[self._earlier.old_rows[known], COUNT].sum() or 1
-        )
+        # A count stands for a share of the rows, which have become more. Pairs count fewer rows than ids do.
+        growths = [
+            inputs.tables["by_pair"][:, -1].sum() / (old.by_pair.numpy()[:, -1].sum() or 1),
+            inputs.tables["by_id"][known := self._earlier.old_rows >= 0, COUNT].sum()
+            / (old.by_id.numpy()[self._earlier.old_rows[known], COUNT].sum() or 1),
+        ]
+        growth = np.where(tensors["tested"] < 2 * len(old.pairs), *growths)
         tensors["thresholds"] *= np.where(
             is_count(self._layout, len(old.pairs))[tensors["tested"]], growth, 1
         )
