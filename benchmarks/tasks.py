@@ -1,11 +1,13 @@
 """tfctr's side of the benchmarks, one task a process: tasks.py TASK JSON_ARGUMENTS"""
 
+import json
 import time
 import timeit
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet
 from worker import (
     BATCH_SIZE,
     HIDDEN_UNITS,
@@ -171,9 +173,10 @@ def prepare_on_cluster(data: str, workers: int) -> Figures:
 
 def train_in_steps(data: str, **options: Any) -> Figures:
     result = tfctr.train(data, schema="criteo", output="model", **options)
-    encoder = result.predictor.encoder
-    distinct = sum(column.get("distinct", 0) for column in encoder.statistics["features"].values())
-    sizes = {"distinct ids": distinct, "kept ids": encoder.layout.num_rows}
+    assets = result.version / "assets.extra"
+    columns = json.loads((assets / "statistics.json").read_bytes())["features"].values()
+    kept = pyarrow.parquet.read_metadata(assets / "vocabulary.parquet").num_rows
+    sizes = {"distinct ids": sum(column.get("distinct", 0) for column in columns), "kept ids": kept}
     on_disk = sum(file.stat().st_size for file in Path(".tfctr").rglob("*"))
     return {
         **result.metrics,

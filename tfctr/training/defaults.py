@@ -76,11 +76,13 @@ def _fuses(given: Settings, task: Task, accelerated: bool) -> bool:
     return given.solver == "fused" or (given.solver is None and applies and suits)
 
 
-def resolve(given: Settings, task: Task, builder: Builder, rows: int, accelerated: bool) -> Settings:
-    """`accelerated` means a GPU, or more than one worker."""
+def resolve(
+    given: Settings, task: Task, builder: Builder, rows: int, accelerated: bool, is_sample: bool = False
+) -> Settings:
+    """`accelerated` means a GPU, or more than one worker. A sample of a large log has that log's tables."""
     given = dataclasses.replace(given, model=given.model or given.possible_models[-1])
     kind, fused = kind_of(given.model), _fuses(given, task, accelerated)
-    log = Log(builder.layout, rows, is_small(builder.layout, rows), fused)
+    log = Log(builder.layout, rows, is_small(builder.layout, rows) and not is_sample, fused)
     scaling = given.l2_scaling or ("frequency" if fused and given.l2 is None else "uniform")
     if scaling == "frequency" and not fused:
         raise InputError("--l2-scaling frequency needs the fused solver.")

@@ -74,7 +74,7 @@ class Fitter:
 
     @property
     def is_small(self) -> bool:
-        return defaults.is_small(self.data.encoder.layout, self.rows)
+        return defaults.is_small(self.data.encoder.layout, self.rows) and not self.is_sample
 
     @cached_property
     def validation(self) -> list[Chunk]:
@@ -91,7 +91,9 @@ class Fitter:
             )
 
         def for_rows(rows: int) -> Settings:
-            return defaults.resolve(given, self.data.task, self.builder, rows, self.cluster.is_accelerated)
+            return defaults.resolve(
+                given, self.data.task, self.builder, rows, self.cluster.is_accelerated, self.is_sample
+            )
 
         resolved = for_rows(self.rows)
         if (

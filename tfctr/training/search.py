@@ -142,7 +142,7 @@ def search(fitter: Fitter, given: Settings) -> Fit:
             and builder.memory_needed(start, small=True) > free_memory()
         ):
             continue
-        builder.check_memory(start, small=True, announce=best is None)
+        builder.check_memory(start, fitter.is_small, announce=best is None and fitter.is_small)
         if network and start.solver == "graph":  # Networks want much the same penalty.
             if kind.refines_default and best is not None and best.settings.solver != "graph":
                 continue

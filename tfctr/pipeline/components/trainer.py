@@ -14,6 +14,7 @@ import numpy as np
 from tfctr.chunks import Chunk
 from tfctr.errors import InputError
 from tfctr.layers.trees import BoostedTrees
+from tfctr.machine import free_memory
 from tfctr.models import CTRModel
 from tfctr.models.calling import use_float32
 from tfctr.pipeline.artifacts import Artifact
@@ -120,7 +121,10 @@ def _train(fitter: Fitter, given: Settings, job: Job, folder: Path) -> tuple[Fit
         settings = (fit := search(fitter, given)).settings
     else:
         fitter.builder.check_memory(settings := fitter.resolve(given), fitter.is_small)
-        if searches and given.solver != "gibbs":
+        has_room = (
+            2 * fitter.builder.memory_needed(settings) < free_memory()
+        )  # for a trial beside the best one
+        if searches and given.solver != "gibbs" and fitter.cluster.share(has_room):
             fitter.builder.check_memory(settings := search_on_sample(fitter, given), announce=False)
     if given.callbacks or fit is None:
         fit = fitter.fit(settings, _log_check, watched=bool(given.callbacks))
