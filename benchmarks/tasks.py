@@ -1,12 +1,14 @@
 """tfctr's side of the benchmarks, one task a process: tasks.py TASK JSON_ARGUMENTS"""
 
 import json
+import os
 import time
 import timeit
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import pyarrow.parquet
 from worker import (
     BATCH_SIZE,
@@ -153,7 +155,10 @@ def ingest_by_pipeline(data: str) -> Figures:
 
 
 def prepare_on_cluster(data: str, workers: int) -> Figures:
-    """With no workers, on the driver alone. Each worker has imported TensorFlow before the clock starts."""
+    """On as many cores as workers, which the driver shares. With no workers, on the driver and all cores.
+
+    Each worker has imported TensorFlow before the clock starts.
+    """
     import dataclasses
 
     from tfctr.distributed.workers import connected
@@ -161,6 +166,8 @@ def prepare_on_cluster(data: str, workers: int) -> Figures:
     from tfctr.pipeline.flow import prepare
     from tfctr.pipeline.runner import open_job
 
+    for thread in psutil.Process().threads() if workers else ():
+        os.sched_setaffinity(thread.id, sorted(os.sched_getaffinity(thread.id))[:workers])
     settings = tfctr.Settings(schema="criteo", output="model", model="fm")
     store = Store(settings.work_folder)
     with store.locked(), connected("local" if workers else None, workers) as cluster:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -43,3 +45,19 @@ def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
             yield item
     finally:
         ahead.close()
+
+
+def begun(call: Callable[[], T], now: bool) -> Callable[[], T]:
+    """Gives the result when called. With `now`, it runs meanwhile on a thread that Ctrl-C ends."""
+    if not now:
+        return functools.cache(call)
+    future = Future[T]()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future.result

@@ -35,6 +35,11 @@ class Transformed:
         return np.load(path) if (path := self.folder / PLACES_FILE).exists() else None
 
     @property
+    def scored_blocks(self) -> np.ndarray:
+        """The validation rows that a run's scores are on."""
+        return self.validation.segments(np.random.default_rng(0))[0]
+
+    @property
     def luck(self) -> float:
         """About the share of the validation loss that choosing among a few options gains by chance."""
         return 3 / max(len(self.validation), 100)

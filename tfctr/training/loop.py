@@ -16,6 +16,7 @@ from tfctr.errors import TrainingError
 from tfctr.training.arrays import Arrays, state_of, weights_of
 
 _REAL_GAIN = 1e-5  # of the loss
+_IN_CACHE = 2**16  # numbers
 _MEMORY = 0.3  # An average of the weights reaches back over about this share of the checks so far.
 
 
@@ -148,7 +149,11 @@ def _averaging(weights: Arrays, means: Arrays, check: int) -> Iterator[None]:
     """Update the weights' running means, which cancel the last steps' noise, and swap them in meanwhile."""
     present = [weight.numpy() for weight in weights.values()]
     for weight, mean, values in zip(weights.values(), means.values(), present, strict=True):
-        mean += (values - mean) / np.float32(1 + _MEMORY * (check - 1))
+        for start in range(
+            0, mean.size, _IN_CACHE
+        ):  # Whole, a large table's temporaries cost more than the sum.
+            own, latest = (x.reshape(-1)[start : start + _IN_CACHE] for x in (mean, values))
+            own += (latest - own) / np.float32(1 + _MEMORY * (check - 1))
         weight.assign(mean)
     yield
     for weight, values in zip(weights.values(), present, strict=True):

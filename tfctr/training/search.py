@@ -43,7 +43,8 @@ _MOVES: dict[str, list[Move]] = {
 }
 _RATE_MOVES: list[Move] = [{"learning_rate": 1}, {"learning_rate": -1}]
 _LARGEST_POWER, _MOST_LEAPS = 8, 10_000
-_MOST_SLOTS_TO_SAMPLE = 4_000_000  # On more, Gibbs sampling outlasts the rest of the search.
+# On more, Gibbs sampling outlasts the rest of the search. Merging its samples costs by the id.
+_MOST_SLOTS_TO_SAMPLE, _SLOTS_AN_ID = 4_000_000, 30
 # Shares of the loss. Less than the first is the validation rows' noise.
 _REAL_GAIN, _SAMPLING_MARGIN, _LARGE_GAIN = 2e-4, 2e-3, 4e-3
 _FEWEST_TRIALS, _FEWEST_CHECKS = 3, 4
@@ -201,7 +202,8 @@ def _with_linear_penalty(fitter: Fitter, given: Settings) -> Settings:
 
 
 def _is_worth_sampling(fitter: Fitter) -> bool:
-    slots = fitter.rows * fitter.builder.layout.num_slots
+    layout = fitter.builder.layout
+    slots = fitter.rows * layout.num_slots + _SLOTS_AN_ID * layout.num_rows
     return not (fitter.warm_start or fitter.is_sample) and slots <= _MOST_SLOTS_TO_SAMPLE
 
 

@@ -116,26 +116,24 @@ def _train(fitter: Fitter, given: Settings, job: Job, folder: Path) -> tuple[Fit
     data, refit = fitter.data, job.refits
     if strategy := fitter.cluster.strategy:
         logger.info(f"Each batch is shared among {strategy.num_replicas_in_sync} devices.")
+    kept = data.about["file_rate"] * given.downsample
+    calibrators = [
+        Calibrator(data, own, kept, bool(fitter.warm_start), given.platt) for own in data.task.labels
+    ]
+    blender = (
+        _blender(fitter, calibrators[0], given, job) if job.wants_trees and fitter.cluster.is_chief else None
+    )
     searches, fit = given.search and fitter.can_search, None
     if searches and fitter.is_small:
         settings = (fit := search(fitter, given)).settings
     else:
         fitter.builder.check_memory(settings := fitter.resolve(given), fitter.is_small)
-        has_room = (
-            2 * fitter.builder.memory_needed(settings) < free_memory()
-        )  # for a trial beside the best one
+        has_room = 2 * fitter.builder.memory_needed(settings) < free_memory()  # for two trials
         if searches and given.solver != "gibbs" and fitter.cluster.share(has_room):
             fitter.builder.check_memory(settings := search_on_sample(fitter, given), announce=False)
     if given.callbacks or fit is None:
         fit = fitter.fit(settings, _log_check, watched=bool(given.callbacks))
-    kept = data.about["file_rate"] * given.downsample
-    calibrators = [
-        Calibrator(data, own, kept, bool(fitter.warm_start), given.platt) for own in data.task.labels
-    ]
     engine, model = fit.engine, _finished(fit.engine, fit, fitter)
-    blender = (
-        _blender(fitter, calibrators[0], given, job) if job.wants_trees and fitter.cluster.is_chief else None
-    )
     if fitter.validation:
         logger.info(f"Chosen: {describe(fitter, fit.settings)}, at epoch {fit.history.best_epoch:.3g}.")
         calibration = _validate(model, calibrators, blender, folder)
@@ -151,7 +149,7 @@ def _train(fitter: Fitter, given: Settings, job: Job, folder: Path) -> tuple[Fit
                 )
             )
     if blender:
-        blender.finish(model, calibration, refit)
+        blender.finish(model, calibration)
     model.calibration.assign(calibration)
     save_arrays(folder / WEIGHTS_FILE, weights_of(model))
     save_arrays(folder / STATE_FILE, engine.optimizer_state)
@@ -171,7 +169,10 @@ def _blender(fitter: Fitter, calibrator: Calibrator, given: Settings, job: Job) 
         logger.warning(f"No trees are tried. {message}")
         return None
     return Blender(
-        calibrator, given, Earlier(trees, fitter.data.old_rows, job.trains_again) if trees else None
+        calibrator,
+        given,
+        Earlier(trees, fitter.data.old_rows, job.trains_again) if trees else None,
+        job.refits,
     )
 
 
@@ -198,13 +199,13 @@ def _calibration(model: CTRModel, calibrators: list[Calibrator]) -> np.ndarray:
 def _validate(model: CTRModel, calibrators: list[Calibrator], blender: Any, folder: Path) -> np.ndarray:
     """Save the validation rows' true labels and predictions, and return the model's calibration."""
     data = calibrators[0].data
-    blocks = data.validation.segments(np.random.default_rng(0))[0]
-    scored = calibrators[0].scored(model, rows := data.validation.read(blocks))
+    blocks = data.scored_blocks
+    scored = calibrators[0].scored(model, data.validation.read(blocks))
     for calibrator in calibrators:
         calibrator.measure(model, scored)
     scale, shift = calibration = _calibration(model, calibrators)
     if blender:
-        scored["scores"] = blender.choose(model, calibration, rows, scored["scores"])
+        scored["scores"] = blender.choose(model, calibration, scored["scores"])
     scored["predictions"] = data.task.served(scored.pop("scores") * scale + shift, data.bounds).astype(
         np.float32
     )

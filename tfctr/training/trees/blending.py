@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 from scipy import optimize
 
 from tfctr.chunks import Chunk, batch_of, take, thinned
+from tfctr.data.ahead import begun
 from tfctr.layers import Slots
 from tfctr.layers.trees import COUNT, BoostedTrees
+from tfctr.machine import available_cpus
 from tfctr.models import CTRModel
 from tfctr.settings import Settings
 from tfctr.terminal import doing, logger
 from tfctr.training.calibration import Calibrator
+from tfctr.training.defaults import ONE_THREAD
 from tfctr.training.downsampling import weigh_negatives
 from tfctr.training.trees.growing import Shape, as_tensors, grow, new_layer
 from tfctr.training.trees.inputs import Earlier, Inputs, RateCounter, is_count, useful_inputs
@@ -44,48 +50,60 @@ class _Trial:
 class Blender:
     """`choose` takes the model before it is trained on the validation rows, and `finish` the final one."""
 
-    def __init__(self, calibrator: Calibrator, settings: Settings, earlier: Earlier | None) -> None:
+    def __init__(
+        self, calibrator: Calibrator, settings: Settings, earlier: Earlier | None, refit: bool
+    ) -> None:
         self._calibrator, self._data, self._earlier = calibrator, calibrator.data, earlier
         self._task, self._layout, self._seed = self._data.task, self._data.encoder.layout, settings.seed
         objective = "binary" if self._task.fused_loss == "logistic" else "l2"
-        self._options = {"objective": objective, "seed": settings.seed}
-        self._gap = 0.0
+        self._options, self._refit = {"objective": objective, "seed": settings.seed}, refit
+        self._validation = (
+            self._data.validation.read(self._data.scored_blocks) if len(self._data.validation) else {}
+        )
+        self._scores, self._loss, self._gap = np.empty(0), math.inf, 0.0
         self._best: _Trial | None = None
-        self._counters = self._count("train")
+        # Growing needs no model, and on a short log the solver leaves the other cores idle.
+        self._is_beside = (settings.threads or available_cpus()) > 1 and len(self._data.train) < ONE_THREAD
+        self._counters = begun(lambda: self._count("train"), now=False)
+        self._small_trees = begun(self._grow_small, self._is_beside and not earlier)
+        self._final = begun(self._final_trees, now=False)
 
-    def choose(self, model: CTRModel, calibration: np.ndarray, rows: Chunk, scores: np.ndarray) -> np.ndarray:
+    def choose(self, model: CTRModel, calibration: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """The validation rows' blended scores, from the model's raw ones."""
         # Platt's scale is applied to the blend, so the shares are fitted on that scale too.
-        self._validation, self._scores = rows, scores * self._calibrator.scale
+        self._scores = scores * self._calibrator.scale
         self._loss = self._fit_shares(np.zeros(len(scores)), np.array([1.0, 0.0]))[1]
-        self._best = self._continue() if self._earlier else self._search()
+        with doing("Growing boosted trees"):
+            self._best = self._continue() if self._earlier else self._search()
         if self._best is None:
             logger.info("Boosted trees do not validate better, so the model has none.")
             return scores
         logger.info(f"Blended with {describe(self._best.trees)}: validation loss {self._best.loss:.4f}.")
         blended = self._blended(scores, self._best.totals)
-        shift = self._shift(scores, blended, rows, calibration)
+        shift = self._shift(scores, blended, self._validation, calibration)
         self._gap = shift - self._shift_in_training(model, calibration, self._best.trees, self._best.inputs)
+        self._final = begun(self._final_trees, self._is_beside)
         return blended + shift
 
-    def finish(self, model: CTRModel, calibration: np.ndarray, refit: bool) -> None:
-        """Give the model its trees, which with `refit` know the validation rows too."""
-        if (best := self._best) is None and self._earlier is None:
-            return
-        if refit:
-            self._counters = self._count("train", "validation")
-        if best and not refit:
-            trees, inputs = best.trees, best.inputs
-        elif best and best.shape:
-            inputs = self._inputs(best.inputs.pairs)
-            trees = self._grown(
-                inputs, best.shape._replace(num_trees=best.trees.num_trees), stop_early=False
-            )[0]
-        else:
-            trees, inputs = self._earlier_trees()
-        shift = self._shift_in_training(model, calibration, trees, inputs) + self._gap
-        trees.mix.assign([*self._shares, shift])
-        model.trees = trees
+    def finish(self, model: CTRModel, calibration: np.ndarray) -> None:
+        """Give the model its trees."""
+        if self._best or self._earlier:
+            with doing("Growing boosted trees"):
+                trees, inputs = self._final()
+            shift = self._shift_in_training(model, calibration, trees, inputs) + self._gap
+            trees.mix.assign([*self._shares, shift])
+            model.trees = trees
+
+    def _final_trees(self) -> tuple[BoostedTrees, Inputs]:
+        """With a refit, they know the validation rows too."""
+        if (best := self._best) and not self._refit:
+            return best.trees, best.inputs
+        if self._refit:
+            self._counters = begun(lambda: self._count("train", "validation"), now=False)
+        if not (best and best.shape):
+            return self._earlier_trees()
+        inputs, shape = self._inputs(best.inputs.pairs), best.shape._replace(num_trees=best.trees.num_trees)
+        return self._grown(inputs, shape, stop_early=False)[0], inputs
 
     def _count(self, *names: str) -> list[RateCounter]:
         """The order of the rows is noise in their rates, so a small log is counted in several."""
@@ -94,16 +112,26 @@ class Blender:
         return [RateCounter(self._data.encoder, sets, [self._seed, order], self._earlier) for order in orders]
 
     def _inputs(self, pairs: np.ndarray) -> Inputs:
-        return Inputs.joined([counter.inputs(pairs) for counter in self._counters])
+        return Inputs.joined([counter.inputs(pairs) for counter in self._counters()])
+
+    def _grow_small(self) -> list[tuple[BoostedTrees, Inputs]]:
+        """Without pairs of ids, and then with those of the fields that gained most."""
+        trees, gains = self._grown(
+            inputs := self._inputs(np.empty((0, 2), np.int32)), self._shape(_SMALL), True
+        )
+        if not len(pairs := self._pairs(gains)):
+            return [(trees, inputs)]
+        paired = self._inputs(pairs)
+        return [(trees, inputs), (self._grown(paired, self._shape(_SMALL), True)[0], paired)]
+
+    def _shape(self, leaves: int) -> Shape:
+        return Shape.for_rows(len(self._counters()[0].rows["labels"]), leaves)
 
     def _search(self) -> _Trial | None:
-        rows = len(self._counters[0].rows["labels"])
-        small, large = (Shape.for_rows(rows, leaves) for leaves in (_SMALL, _LARGE))
-        best, gains = self._try(self._inputs(np.empty((0, 2), np.int32)), small)
-        if len(pairs := self._pairs(gains)):
-            best = self._better(best, self._try(self._inputs(pairs), small)[0])
+        small = [self._judged(*grown, self._shape(_SMALL)) for grown in self._small_trees()]
+        best = functools.reduce(self._better, small)
         if best.loss < self._loss * (1 - _LARGE_GAIN):
-            best = self._better(best, self._try(best.inputs, large)[0])
+            best = self._better(best, self._try(best.inputs, _LARGE))
         return best if best.loss < self._loss * (1 - _REAL_GAIN) else None
 
     def _better(self, best: _Trial, costlier: _Trial) -> _Trial:
@@ -114,10 +142,7 @@ class Blender:
         trees, inputs = self._earlier_trees()
         best = self._judged(trees, inputs, None, self._shares)
         if len(self._scores) >= _FEWEST_TO_GROW_AGAIN:
-            shape = Shape.for_rows(
-                len(inputs.numbers) // inputs.copies, _SMALL if trees.num_leaves <= _SMALL else _LARGE
-            )
-            return self._better(best, self._try(inputs, shape)[0])
+            return self._better(best, self._try(inputs, _SMALL if trees.num_leaves <= _SMALL else _LARGE))
         return best
 
     def _earlier_trees(self) -> tuple[BoostedTrees, Inputs]:
@@ -149,20 +174,17 @@ class Blender:
         slots = sorted(self._layout.slots(name).start for name in best[:_MOST_PAIRED_FIELDS])
         return np.array(list(itertools.combinations(slots, 2)), np.int32).reshape(-1, 2)
 
-    def _try(self, inputs: Inputs, shape: Shape) -> tuple[_Trial, np.ndarray]:
-        """Also what each input gained."""
-        trees, gains = self._grown(inputs, shape, stop_early=True)
-        trial = self._judged(trees, inputs, shape, np.array([0.5, 0.5]))
-        logger.debug(f"Tried a blend with {describe(trees)}: validation loss {trial.loss:.4f}")
-        return trial, gains
+    def _try(self, inputs: Inputs, leaves: int) -> _Trial:
+        return self._judged(
+            self._grown(inputs, self._shape(leaves), stop_early=True)[0], inputs, self._shape(leaves)
+        )
 
     def _grown(self, inputs: Inputs, shape: Shape, stop_early: bool) -> tuple[BoostedTrees, np.ndarray]:
         columns, validation = useful_inputs(self._data.encoder, len(inputs.pairs)), None
         if stop_early:
             tables = new_layer(self._layout, inputs, {"paths": np.zeros((2, 1), np.int32)})
             validation = self._inputs_of(tables)[:, columns], self._validation
-        with doing("Growing boosted trees"):
-            booster = grow(shape, inputs, columns, self._options, validation)
+        booster = grow(shape, inputs, columns, self._options, validation)
         gains = np.bincount(columns, booster.feature_importance("gain"), inputs.numbers.shape[1])
         return new_layer(self._layout, inputs, as_tensors(booster, columns)), gains
 
@@ -170,10 +192,12 @@ class Blender:
         return np.asarray(trees.inputs(Slots.of(self._layout, batch_of(self._validation))))
 
     def _judged(
-        self, trees: BoostedTrees, inputs: Inputs, shape: Shape | None, expected: np.ndarray
+        self, trees: BoostedTrees, inputs: Inputs, shape: Shape | None, expected: ArrayLike = (0.5, 0.5)
     ) -> _Trial:
         totals = _totals(trees, self._inputs_of(trees))
-        return _Trial(trees, inputs, shape, totals, *self._fit_shares(totals, expected))
+        trial = _Trial(trees, inputs, shape, totals, *self._fit_shares(totals, np.asarray(expected)))
+        logger.debug(f"Tried a blend with {describe(trees)}: validation loss {trial.loss:.4f}")
+        return trial
 
     def _fit_shares(self, totals: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, float]:
         """The shares, drawn towards those `expected` as far as the rows are few, and the mean loss."""
