@@ -90,7 +90,7 @@ class Comparison:
             shutil.rmtree(folder)  # No run may find the artifacts of the one before.
             folder.mkdir()
             if is_ours := folder.name == "tfctr":
-                found = command("train", data, *flags, "--output", folder / "model")
+                found = command("train", data, *flags, "--no-search", "--output", folder / "model")
             else:
                 given = {"epochs": work.epochs, "settings": settings}
                 found = peer("train", model=model, dim=dim, data=data, folder=folder, **given) | given

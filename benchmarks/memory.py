@@ -18,7 +18,17 @@ def training_peak(folder: Path, model: str, rows: int) -> int:
     with tempfile.TemporaryDirectory(dir=data.parent) as scratch:
         output = Path(scratch, "model")
         found = command(
-            "train", data, "--schema", "criteo", "--model", model, "--epochs", 1, "--output", output
+            "train",
+            data,
+            "--schema",
+            "criteo",
+            "--model",
+            model,
+            "--epochs",
+            1,
+            "--no-search",
+            "--output",
+            output,
         )
         table_rows = ours("table_size", model=output)["table_rows"]
     print(

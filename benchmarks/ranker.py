@@ -57,9 +57,9 @@ def on_history(movielens: Path, sides: list[str]) -> None:
         files = dense_log.write(movielens, Path(folder), negatives=2, history=30)
         options = {"label": dense_log.LABEL, **files}
         if "found" in sides:
-            show("tfctr", ours("train", **options))
+            show("tfctr", ours("train", trees=False, **options))
         if "bags" in sides:
-            show("tfctr, as bags", ours("train", multi_valued=dense_log.HISTORIES, **options))
+            show("tfctr, as bags", ours("train", trees=False, multi_valued=dense_log.HISTORIES, **options))
         if "peer" in sides:
             grid = [dict(zip(_DIN_GRID, x, strict=True)) for x in itertools.product(*_DIN_GRID.values())]
             trials = [(peer("din_on_history", **files, **settings), settings) for settings in grid]

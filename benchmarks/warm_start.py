@@ -56,9 +56,9 @@ def compare(files: list[Path], model: str | None, seed: int, scratch: Path) -> l
     options = {"schema": "criteo", "test": test, "model": model, "seed": seed}
     daily = scratch / "daily"
     return [
-        ours("train", data=first, output=daily, **options)["auc"],
-        ours("train", data=second, output=daily, warm_start=daily, **options)["auc"],
-        ours("train", data=[first, second], **options)["auc"],
+        ours("train", trees=False, data=first, output=daily, **options)["auc"],
+        ours("train", trees=False, data=second, output=daily, warm_start=daily, **options)["auc"],
+        ours("train", trees=False, data=[first, second], **options)["auc"],
     ]
 
 

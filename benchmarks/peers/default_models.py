@@ -126,7 +126,7 @@ def xlearn(**table: Any) -> Figures:
     learner = new_xlearn("ffm")
     learner.setTrain("fit")
     learner.setValidate("stop")
-    learner.fit({"task": "binary" if rows.is_binary else "reg", "epoch": 100, "seed": rows.seed + 1}, "model")
+    learner.fit({"task": "binary" if rows.is_binary else "reg", "epoch": 100}, "model")
     learner.setTest("test")
     if rows.is_binary:
         learner.setSigmoid()
