@@ -27,7 +27,7 @@ _DIN_GRID = {"dim": (16, 32), "l2": (1e-6, 1e-5, 1e-4)}
 
 def on_shop(seed: int) -> None:
     rows, (test, chances) = shop.histories(60_000, seed)[0], shop.histories(30_000, seed + 100)
-    result = tfctr.train(rows, label="click", test=test, seed=seed)
+    result = tfctr.train(rows, label="click", test=test, seed=seed, trees=False)
     truth = tfctr.metrics.auc(test["click"], chances)
     print_row("shop", f"{result.settings.model}: AUC {result.metrics['auc']:.4f}", f"the truth {truth:.4f}")
 
@@ -38,7 +38,9 @@ def on_funnel(seed: int) -> None:
     found = joint.predict(test)
     for label in joint.schema.labels:
         own, models = rows.select([label, "user", "ad"]), (joint.settings.model, None)
-        alone = [tfctr.train(own, label=label, test=test, seed=seed, model=model) for model in models]
+        alone = [
+            tfctr.train(own, label=label, test=test, seed=seed, model=model, trees=False) for model in models
+        ]
         loss = tfctr.metrics.log_loss(test[label], found[f"prediction_{label}"])
         cells = (f"alone, {one.settings.model}: {one.metrics['log_loss']:.5f}" for one in alone)
         print_row("funnel", f"{label} ({np.mean(test[label]):.1%})", f"{models[0]}: {loss:.5f}", *cells)

@@ -219,7 +219,8 @@ def _entry(version: Path, metadata: Mapping[str, Any], lineage: Lineage, is_reco
         served.export_id if served and not replaced else None,
         metadata["exported"],
         published if replaced else metadata["exported"],
-        metadata["model_class"] + " with trees" * ("trees" in (metadata["model"] or {}).get("config", {})),
+        metadata["model_class"]
+        + " with trees" * ("trees" in (metadata.get("model") or {}).get("config", {})),
         metadata["quantize"] or "float32",
         rollback_of=replaced.number if replaced else None,
         **_training(metadata, lineage) if is_trained(metadata) else {},
