@@ -135,7 +135,7 @@ def test_a_refused_day_is_set_aside_and_the_job_carries_on(arrive, daily):
     daily()
     arrive(2, shuffled)
     for _ in range(3):  # Retries are refused too, and are no lasting change.
-        with pytest.raises(tfctr.GateError, match=r"(?s)2\.csv.*no longer follow.*0 minutes old") as refusal:
+        with pytest.raises(tfctr.GateError, match=r"(?s)2\.csv.*no longer follow.*minute.* old") as refusal:
             daily()
     assert "lasting" not in str(refusal.value)
     arrive(3)

@@ -33,7 +33,7 @@ def test_ranking_beats_the_most_popular_list_and_leaves_out_what_was_seen(run):
 
 @pytest.mark.parametrize(
     ("options", "user", "message"),
-    [({"model": "ffm"}, "1", "needs --model fm"), ({}, "nobody", "No rating is by")],
+    [({"model": "ffm"}, "1", 'needs model="fm"'), ({}, "nobody", "No rating is by")],
 )
 def test_a_hopeless_ranking_is_refused_before_training(run, options, user, message):
     with pytest.raises(tfctr.InputError, match=message):

@@ -117,7 +117,7 @@ def test_the_pipeline_exports_an_ordinary_fm_that_repeats_and_takes_a_warm_start
     [
         ({"model": "ffm"}, "trains fm of order 2"),
         ({"order": 3}, "trains fm of order 2"),
-        ({"l2": 0.1}, "no use for --l2"),
+        ({"l2": 0.1}, "no use for l2"),
         ({"model": "deepfm"}, 'solver="gibbs" needs model'),
     ],
 )
