@@ -29,7 +29,7 @@ from tfctr.features.strings import pack
 from tfctr.features.tokens import Tokens
 from tfctr.layout import Field
 from tfctr.lazy import tf
-from tfctr.values.columns import CATEGORY
+from tfctr.values.columns import CATEGORY, plain
 from tfctr.values.ids import to_categories
 from tfctr.values.numbers import matches
 
@@ -91,6 +91,8 @@ class Categorical(Tokens):
         return _Categories, lookup.treatment(self)
 
     def in_bulk(self, column: pa.Array) -> list[Any]:
+        if pa.types.is_dictionary(column.type) and len(column.dictionary) > len(column):
+            column = plain(column)  # A few rows of a batch still have its whole dictionary.
         coded = pc.dictionary_encode(column)
         return [pack(coded.dictionary), coded.indices.to_numpy()]
 

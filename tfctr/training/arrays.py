@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tfctr.backend.internals import all_layers
+from tfctr.native.memory import writable
 from tfctr.whole_files import flush
 
 Arrays = Mapping[str, Any]  # NumPy arrays or Keras variables
@@ -40,17 +43,15 @@ def state_of(engine: Any) -> dict[str, Any]:
     }
 
 
-def save_arrays(
-    path: Path, arrays: Arrays, note: Any = None, flush_with: Sequence[Path] | None = None
-) -> None:
-    """With `flush_with`, the file appears only once it and those files would outlast a power cut."""
+def save_arrays(path: Path, arrays: Arrays, note: Any = None, durable: bool = False) -> None:
+    """A `durable` file appears only once it would outlast a power cut."""
     partial = path.with_suffix(".partial")  # One name, or each kill would leave a table behind.
     with partial.open("wb") as file:
         file.write(json.dumps({"names": list(arrays), "note": note}).encode() + b"\n")
         for array in arrays.values():
             np.save(file, array if isinstance(array, np.ndarray) else np.asarray(array.value.read_value()))
-    if flush_with is not None:
-        flush(partial, *flush_with)
+    if durable:
+        flush(partial)
     partial.replace(path)
 
 
@@ -71,6 +72,21 @@ def assign(target: Any, values: np.ndarray) -> None:
         target[...] = values
     else:
         target.assign(values)
+
+
+@contextlib.contextmanager
+def in_place(weight: keras.Variable) -> Iterator[np.ndarray]:
+    """The weight's numbers, flat, to read or change. A table on one device is not copied."""
+    if (
+        weight.ndim == 2
+        and weight.dtype == "float32"
+        and not isinstance(weight.value, tf.distribute.DistributedValues)
+    ):
+        with writable(weight) as values:
+            yield values
+    else:
+        yield (values := np.array(weight.numpy()).reshape(-1))
+        weight.assign(values.reshape(weight.shape))
 
 
 def load_arrays(path: Path, targets: Arrays) -> None:

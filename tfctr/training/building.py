@@ -71,14 +71,14 @@ class Builder:
         return self._outlines[key]
 
     def memory_needed(self, settings: Settings, small: bool = False) -> int:
-        """Bytes at the peak: the tables, Adam's two moments or the solver's state, and one copy to save.
+        """Bytes at the peak: the tables, Adam's two moments or the solver's state, the best weights, a copy to save.
 
-        The graph's steps are averaged, which takes two more. So are all on a `small` log, whose search also
+        The graph's steps are averaged, which takes one more. So are all on a `small` log, whose search also
         holds two earlier trials.
         """
         width = self.outline(settings).row_width
         trial = 3 * width + 2 if settings.solver == "graph" else width + 4
-        copies = 3 if small or settings.solver == "graph" else 1
+        copies = 3 if small or settings.solver == "graph" else 2
         return 4 * self.layout.num_rows * ((3 if small else 1) * trial + copies * width)
 
     def check_memory(self, settings: Settings, small: bool = False, announce: bool = True) -> None:

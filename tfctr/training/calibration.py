@@ -90,7 +90,8 @@ class Calibrator:
             self.follows_recent_rows = bool(abs(own - fitted) > _SIGNIFICANT * self._noise(recent, fitted))
             if self.follows_recent_rows:
                 fitted = own
-        return np.array([scale * self.scale, label_mean + scale * fitted])
+        # Later digits are noise, and depend on how many threads scored the rows.
+        return np.array([scale * self.scale, label_mean + scale * round(fitted, 5)])
 
     def scored(self, model: Any, rows: Chunk) -> Chunk:
         """The rows' raw "scores", and "weights" that undo any sampling of negatives."""

@@ -8,13 +8,13 @@ from pathlib import Path
 from tfctr.terminal import logger
 from tfctr.training.arrays import Arrays, load_arrays, read_arrays, read_note, save_arrays
 from tfctr.training.cluster import Cluster
-from tfctr.training.loop import BestInMemory, History
+from tfctr.training.loop import History, Keeper
 
 CHECKPOINT_SECONDS = 3.0  # at the least between two
 CHECKPOINT_COST = 20  # For a large model, wait this many times as long as one takes.
 
 
-class Checkpoints(BestInMemory):
+class Checkpoints(Keeper):
     def __init__(self, folder: Path, cluster: Cluster) -> None:
         folder.mkdir(exist_ok=True)
         self._folder, self._file, self._cluster = folder, folder / "checkpoint", cluster
@@ -30,28 +30,14 @@ class Checkpoints(BestInMemory):
 
     def save(self, state: Arrays, history: History) -> None:
         if self._cluster.is_chief and (now := time.perf_counter()) >= self._due:
-            save_arrays(
-                self._file, state, dataclasses.asdict(history), flush_with=list(self._folder.glob("best-*"))
-            )
+            save_arrays(self._file, state, dataclasses.asdict(history), durable=True)
             self._due = now + max(CHECKPOINT_SECONDS, CHECKPOINT_COST * (time.perf_counter() - now))
-        needed = [history.best_check, self._file.exists() and read_note(self._file)["best_check"]]
-        for file in set(self._folder.glob("best-*")) - {self._folder / f"best-{check}" for check in needed}:
-            file.unlink()
-
-    def keep_best(self, weights: Arrays, check: int) -> None:
-        if self._cluster.is_chief:
-            save_arrays(self._folder / f"best-{check}", weights)
-
-    def restore_best(self, weights: Arrays, check: int) -> None:
-        if self._cluster.is_chief:
-            load_arrays(self._folder / f"best-{check}", weights)
-        self._cluster.share_arrays(weights)
 
 
 def discard_if_damaged(scratch: Path) -> None:
     """An interrupted run's checkpoints."""
     try:
-        for file in (*scratch.glob("**/checkpoint"), *scratch.glob("**/best-*[0-9]")):
+        for file in scratch.glob("**/checkpoint"):
             for _ in read_arrays(file):
                 pass
     except (ValueError, EOFError):

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfctr.chunks import ORDER, Chunk
 from tfctr.errors import TrainingError
-from tfctr.training.arrays import Arrays, state_of, weights_of
+from tfctr.training.arrays import Arrays, in_place, state_of, weights_of
 
 _REAL_GAIN = 1e-5  # of the loss
 _IN_CACHE = 2**16  # numbers
@@ -70,21 +70,14 @@ def logs_of(point: tuple[float, float, float | None, float]) -> dict[str, float]
     return {"loss": point[1]} | ({} if point[2] is None else {"val_loss": point[2]})
 
 
-class BestInMemory:
-    """Where a loop keeps its best weights. `Checkpoints` does it on disk, and lets a rerun resume."""
+class Keeper:
+    """Keeps nothing. `Checkpoints` keeps a loop's state on disk, so that a rerun resumes."""
 
     def resume(self, state: Arrays) -> History:
         return History()
 
     def save(self, state: Arrays, history: History) -> None:
         pass
-
-    def keep_best(self, weights: Arrays, check: int) -> None:
-        self._best = {name: weight.numpy() for name, weight in weights.items()}
-
-    def restore_best(self, weights: Arrays, check: int) -> None:
-        for name, values in self._best.items():
-            weights[name].assign(values)
 
 
 @dataclass
@@ -95,7 +88,7 @@ class Loop:
     schedule: Schedule
     stretch: Callable[[int], Iterable[Chunk]]  # the rows that lead up to a check, counted from 1
     validation: Callable[[], Iterable[Chunk]] | None = None
-    keeper: BestInMemory = field(default_factory=BestInMemory)
+    keeper: Keeper = field(default_factory=Keeper)
     on_check: Callable[[History], bool | None] = lambda history: None  # True stops training
     settle: Callable[[], None] = lambda: None  # is called before weights are judged or handed over
 
@@ -103,7 +96,9 @@ class Loop:
         weights, schedule = weights_of(self.engine.model), self.schedule
         averaged = {name: w for name, w in weights.items() if schedule.average and w.trainable}
         means = {f"average/{name}": np.zeros(weight.shape, np.float32) for name, weight in averaged.items()}
-        state = {**state_of(self.engine), **means}
+        may_go_back = self.validation and (averaged or schedule.checks > 1)
+        best = {f"best/{name}": np.zeros(w.shape, w.dtype) for name, w in weights.items() if may_go_back}
+        state = {**state_of(self.engine), **means, **best}
         history = self.keeper.resume(state)
         for check in range(len(history.points) + 1, schedule.checks + 1):
             training_loss, speed = self._learn(check)
@@ -118,17 +113,12 @@ class Loop:
                 history.points.append((check / schedule.checks_an_epoch, training_loss, loss, speed))
                 if loss is None or check == 1 or loss < history.best_loss:
                     history.best_check = check
-                    if loss is not None and (averaged or check < schedule.checks):
-                        self.keeper.keep_best(weights, check)
+                    _copy_out(weights, best)
             stale = loss is not None and history.checks_without_gain >= schedule.patience
             if self.on_check(history) or stale or check == schedule.checks:
                 break
             self.keeper.save(state, history)
-        if not self.validation:
-            for weight, mean in zip(averaged.values(), means.values(), strict=True):
-                weight.assign(mean)
-        elif averaged or history.best_check < schedule.checks:
-            self.keeper.restore_best(weights, history.best_check)
+        _swap(*((weights, best) if best else (averaged, means)))
         return history
 
     def _learn(self, check: int) -> tuple[float, float]:
@@ -147,14 +137,23 @@ class Loop:
 @contextlib.contextmanager
 def _averaging(weights: Arrays, means: Arrays, check: int) -> Iterator[None]:
     """Update the weights' running means, which cancel the last steps' noise, and swap them in meanwhile."""
-    present = [weight.numpy() for weight in weights.values()]
-    for weight, mean, values in zip(weights.values(), means.values(), present, strict=True):
-        for start in range(
-            0, mean.size, _IN_CACHE
-        ):  # Whole, a large table's temporaries cost more than the sum.
-            own, latest = (x.reshape(-1)[start : start + _IN_CACHE] for x in (mean, values))
-            own += (latest - own) / np.float32(1 + _MEMORY * (check - 1))
-        weight.assign(mean)
+    _swap(weights, means, 1 / (1 + _MEMORY * (check - 1)))
     yield
-    for weight, values in zip(weights.values(), present, strict=True):
-        weight.assign(values)
+    _swap(weights, means)
+
+
+def _copy_out(weights: Arrays, copies: Arrays) -> None:
+    for weight, copy in zip(weights.values(), copies.values(), strict=False):
+        with in_place(weight) as values:
+            copy.reshape(-1)[:] = values
+
+
+def _swap(weights: Arrays, others: Arrays, share: float = 0) -> None:
+    """Exchange their values, after the others have moved by `share` towards the weights."""
+    for weight, other in zip(weights.values(), others.values(), strict=True):
+        with in_place(weight) as values:
+            # Whole, a large table's temporaries would cost more than an epoch of a small log.
+            for start in range(0, len(values), _IN_CACHE):
+                own, theirs = (x.reshape(-1)[start : start + _IN_CACHE] for x in (values, other))
+                moved = theirs + np.float32(share) * (own - theirs) if share else theirs.copy()
+                theirs[:], own[:] = own, moved

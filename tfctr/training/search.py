@@ -47,8 +47,9 @@ _LARGEST_POWER, _MOST_LEAPS = 8, 10_000
 _MOST_SLOTS_TO_SAMPLE, _SLOTS_AN_ID = 4_000_000, 30
 # Shares of the loss. Less than the first is the validation rows' noise.
 _REAL_GAIN, _SAMPLING_MARGIN, _LARGE_GAIN = 2e-4, 2e-3, 4e-3
-_FEWEST_TRIALS, _FEWEST_CHECKS = 3, 4
+_FEWEST_TRIALS, _FEWEST_CHECKS, _STEPS_TO_THE_BAR = 3, 4, 4
 _LEAST_BATCH = 512  # In the budget, a smaller batch counts as this many rows.
+_NUMBERS_A_ROW = 2048  # And a row for which the fused solver updates more numbers counts as several.
 
 
 class Walk:
@@ -62,6 +63,7 @@ class Walk:
             name: sorted({*values, getattr(start, name)}, key=np.sum) for name, values in choices.items()
         }
         self.loss = self.best_loss = math.inf
+        self.bar = math.inf  # Above this loss, only a gain that comes much nearer to it counts.
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         place = {option: 0.0 for move in self._moves for option in move}  # the best trial's
@@ -84,7 +86,8 @@ class Walk:
 
     @property
     def is_better(self) -> bool:
-        return self.loss + _REAL_GAIN * abs(self.loss) < self.best_loss
+        least = max(_REAL_GAIN * abs(self.loss), (self.loss - self.bar) / _STEPS_TO_THE_BAR)
+        return self.loss + least < self.best_loss
 
     def _options(self, place: Move) -> dict[str, Any] | None:
         """None beyond the bounds."""
@@ -224,7 +227,9 @@ def _best_fit(
     """`bar` is the loss that the model must get below to be chosen."""
     best: Any = None
     budget, failures = float(kind_of(start.model).search_rows), 0
-    for trial, options in enumerate(walk := plan_walk(fitter, given, start, moves), 1):
+    walk = plan_walk(fitter, given, start, moves)
+    walk.bar = bar
+    for trial, options in enumerate(walk, 1):
         stop = (
             functools.partial(_is_hopeless, best.history)
             if best
@@ -240,12 +245,20 @@ def _best_fit(
         # A walk that still gains much is far from its end, whatever it has cost.
         gains_much = walk.loss < walk.best_loss - _LARGE_GAIN * abs(walk.loss)
         best, failures = (fit, 0) if walk.is_better else (best, failures + 1)
-        by_step = max(_LEAST_BATCH / (start.batch_size or 1), 1) if start.solver == "graph" else 1
-        budget -= len(fitter.data.train) * fitter.data.task.copies * history.points[-1][0] * by_step
+        budget -= _cost_of_an_epoch(fitter, start) * history.points[-1][0]
         is_behind = best.history.best_loss > bar and failures >= 2
         if is_behind or (budget <= 0 and not gains_much and trial >= _FEWEST_TRIALS):
             break
     return best
+
+
+def _cost_of_an_epoch(fitter: Fitter, settings: Settings) -> float:
+    """In rows of the usual size."""
+    if settings.solver == "graph":
+        size = _LEAST_BATCH / (settings.batch_size or 1)
+    else:
+        size = fitter.builder.layout.num_slots * fitter.builder.outline(settings).row_width / _NUMBERS_A_ROW
+    return len(fitter.data.train) * fitter.data.task.copies * max(size, 1)
 
 
 def _is_hopeless(leader: History, history: History) -> bool:
