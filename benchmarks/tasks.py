@@ -157,15 +157,17 @@ def ingest_by_pipeline(data: str) -> Figures:
 def prepare_on_cluster(data: str, workers: int) -> Figures:
     """On as many cores as workers, which the driver shares. With no workers, on the driver and all cores.
 
-    Each worker has imported TensorFlow before the clock starts.
+    Each process has imported TensorFlow before the clock starts.
     """
     import dataclasses
 
     from tfctr.distributed.workers import connected
+    from tfctr.machine import start_tensorflow
     from tfctr.pipeline.artifacts import Store
     from tfctr.pipeline.flow import prepare
     from tfctr.pipeline.runner import open_job
 
+    start_tensorflow()
     for thread in psutil.Process().threads() if workers else ():
         os.sched_setaffinity(thread.id, sorted(os.sched_getaffinity(thread.id))[:workers])
     settings = tfctr.Settings(schema="criteo", output="model", model="fm")

@@ -4,6 +4,8 @@ import os
 import socket
 import subprocess
 import sys
+import time
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -82,6 +84,23 @@ def test_pieces_of_files_give_the_rows_and_the_messages_of_one_machine(nodes, sm
         assert read([long_values, rows], workers) == read([long_values, rows], None)
         with pytest.raises(tfctr.InputError, match='line 2,002, column "price"'):
             read(bad, workers)
+
+
+def test_each_of_two_workers_parses_about_half(nodes, small_pieces, tmp_path):
+    data, seen = saved(log(8000), tmp_path / "log.csv"), Counter()
+
+    def parser_and_rows(batch):
+        time.sleep(0.2)  # As on a real log, a piece outlasts its scheduling.
+        return os.getpid(), len(batch)
+
+    with connected(nodes.address, 2) as workers:
+        for _ in range(2):  # The first pass starts the processes.
+            seen.clear()
+            for _, (parser, rows) in on_cluster.mapped(
+                tfctr.data.read(data, SCHEMA), parser_and_rows, workers
+            ):
+                seen[parser] += rows
+    assert seen.total() == 8000 and 0.3 < max(seen.values()) / 8000 < 0.7
 
 
 def test_two_nodes_give_one_machines_model_although_a_node_is_lost(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -29,10 +29,11 @@ class Coordinator:
     def code_digest(self) -> str:
         return code_digest()
 
-    def start_map(self, function: Callable[[Any], Iterable[Any]], items: list[Any]) -> None:
+    def start_map(self, function: list[Any], items: list[Any]) -> None:
+        """Both are lists of references."""
         places = ray.data.from_arrow([pa.table({"place": [place]}) for place in range(len(items))])
         mapped = places.map_batches(
-            functools.partial(_results, function, items),
+            functools.partial(_results, function[0], items),
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.TaskPoolStrategy(size=self._workers),
@@ -54,9 +55,7 @@ class Coordinator:
             TensorflowTrainer(loop, scaling_config=scaling, run_config=RunConfig(storage_path=folder)).fit()
 
 
-def _results(
-    function: Callable[[Any], Iterable[Any]], items: list[Any], places: pa.Table
-) -> Iterator[pa.Table]:
+def _results(function: Any, items: list[Any], places: pa.Table) -> Iterator[pa.Table]:
     def block(result: Any) -> pa.Table:
         return pa.table({"result": pa.array([ray.cloudpickle.dumps(result)], pa.large_binary())})
 
@@ -64,6 +63,6 @@ def _results(
     pa.set_cpu_count(1)
     try:
         for place in places["place"].to_pylist():
-            yield from map(block, function(ray.get(items[place])))
+            yield from map(block, ray.get(function)(ray.get(items[place])))
     except TfctrError as error:  # The driver raises it in its turn, with its own message.
         yield block(error)

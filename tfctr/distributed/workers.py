@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tfctr.errors import InputError, TfctrError, TrainingError
@@ -20,7 +21,7 @@ from tfctr.terminal import logger
 LOCAL = "local"
 # The first switches usage reports off. The second keeps Ray on loopback, with no look-up of the address.
 PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-_ITEMS_A_WORKER = 32  # that are handed over at a time, and wait in Ray's object store
+_FIRST_ITEMS, _ITEMS_A_WORKER = 4, 16  # that are handed over at a time, and wait in Ray's object store
 
 
 class Workers:
@@ -42,15 +43,23 @@ class Workers:
         self.exit_stack.callback(ray.kill, self.coordinator)
         if self.get(self.coordinator.code_digest.remote()) != code_digest():
             raise InputError("The cluster has another version of tfctr. Install the same one on every node.")
+        # It ends before Ray does, since a later `ray.put` would start Ray again.
+        self._storing = self.exit_stack.enter_context(ThreadPoolExecutor(1))
         self.trainers: Any = None  # Ray Train's, once a model needs them
 
     def map(self, function: Callable[[Any], Iterable[Any]], items: Iterable[Any]) -> Iterator[Any]:
         """All that `function` yields for each item, in order. An item whose worker is lost is done again."""
-        items = iter(items)
-        while stored := [
-            self.ray.put(item) for item in itertools.islice(items, _ITEMS_A_WORKER * self.count)
-        ]:
-            self.get(self.coordinator.start_map.remote(function, stored))
+        # Inside a list, a reference stays one. Unpickled, the function would import TensorFlow on the head.
+        items, held = iter(items), [self.ray.put(function)]
+
+        def store(share: int) -> list[Any]:
+            return [self.ray.put(item) for item in itertools.islice(items, share * self.count)]
+
+        # The first wave is short, and each later one is stored while the workers are busy.
+        coming = self._storing.submit(store, _FIRST_ITEMS)
+        while stored := coming.result():
+            coming = self._storing.submit(store, _ITEMS_A_WORKER)
+            self.get(self.coordinator.start_map.remote(held, stored))
             while blocks := self.get(self.coordinator.next_blocks.remote()):
                 for block in map(self.get, blocks):
                     for cell in block["result"] if block.num_rows else ():

@@ -71,7 +71,7 @@ class Builder:
         return self._outlines[key]
 
     def memory_needed(self, settings: Settings, small: bool = False) -> int:
-        """Bytes at the peak: the tables, Adam's two moments or the solver's state, the best weights, a copy to save.
+        """Bytes at the peak: the tables, the optimizer's state, the best weights and a copy to save.
 
         The graph's steps are averaged, which takes one more. So are all on a `small` log, whose search also
         holds two earlier trials.
