@@ -93,6 +93,18 @@ def test_the_layer_gives_lightgbms_scores_and_parts_that_add_up(leaves, encoded,
     assert_allclose(mean + parts.sum(axis=1), trees.total(numbers)[:, 0], atol=1e-4)
 
 
+def test_a_number_that_is_an_id_does_no_harm_where_it_is_new(train):
+    def homes(rows, seed):
+        random = np.random.default_rng(seed)
+        size, rooms = random.integers(3000, size=rows), random.normal(size=rows)
+        return pd.DataFrame({"size": size, "rooms": rooms, "click": size / 3000 + rooms})
+
+    options = {"task": "regression", "categorical": "size", "model": "linear", "trees": True, "search": False}
+    result, fresh = train(homes(1500, 0), min_count=1, **options), homes(1500, 1)
+    new = fresh[~fresh["size"].isin(homes(1500, 0)["size"])]
+    assert result.predictor.model.trees and abs(np.mean(result.predict(new) - new.click)) < 0.05
+
+
 def test_a_log_sorted_by_label_is_no_leak(train):
     result = train(log(4000).sort_values("click"), model="linear", trees=True, test=log(3000, 1))
     assert result.predictor.model.trees and result.scores["test"]["auc"] > 0.76

@@ -249,6 +249,8 @@ def _amount_or_id(column: Profile) -> Choice | None:
     counts = np.bincount(position, column.counts[whole]) / column.clump
     if _spread_like_counts(values, counts) or _has_a_long_tail(values):
         return Numeric(name), LIKE_COUNTS
+    if _are_measured(values):
+        return Numeric(name), "whole numbers, spread like measurements"
     return Categorical(name), "whole numbers, spread like ids"
 
 
@@ -270,6 +272,18 @@ def _has_a_long_tail(values: np.ndarray) -> bool:
     thins_out = gaps[2] > 2 * gaps[0] and gaps[3] > 1.5 * gaps[2]
     steps = np.diff(np.log(values[(values >= half) & (values <= top)]))
     return bool(thins_out and np.median(steps) > 0.3 * steps.mean())  # Codes come in clusters.
+
+
+def _are_measured(values: np.ndarray) -> bool:
+    """Sizes crowd around a usual one and thin out to both sides, and sums of money are round."""
+    if len(values) < 100 or np.abs(values).max() >= 1e9:
+        return False
+    if np.gcd.reduce(values.astype(np.int64)) >= 5 and np.median(np.diff(values)) < 3 * np.diff(values).min():
+        return True
+    shares = np.array([0, 0.05, 0.25, 0.5, 0.75, 0.9, 0.98])
+    bottom, *middle, high, top = np.diff(np.quantile(values, shares)) / np.diff(shares)  # inverse densities
+    usual = min(middle)
+    return bool(min(bottom, top) > 2.5 * usual and max(middle) < 2 * usual and usual < high < top)
 
 
 def _spread_like_counts(values: np.ndarray, counts: np.ndarray) -> bool:

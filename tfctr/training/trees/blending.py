@@ -28,12 +28,13 @@ from tfctr.training.trees.inputs import Earlier, Inputs, RateCounter, is_count, 
 
 _REAL_GAIN = 5e-4  # of the loss, for each step up in what serving costs
 _LARGE_GAIN = 6e-3  # Where small trees gain less than this, larger ones are not tried.
+_DOUBT = 2  # times the luck of a choice
 _MOST_PAIRED_FIELDS, _MOST_PAIRED_IDS = 10, 2**28  # A pair's key must fit in 63 bits.
 _SMALL, _LARGE = 8, 32  # leaves
 _ROWS_FOR_A_MEAN, _ROWS_IN_ALL_ORDERS, _MOST_ORDERS = 30_000, 120_000, 3
 _FEWEST_TO_GROW_AGAIN = 8000  # validation rows, in a warm start
 # The prior's standard deviations for the sum of the two shares, and for their difference.
-_PRIOR = np.array([[1, 1], [1, -1]]) / np.array([[0.1], [0.6]])
+_PRIOR = np.array([[1, 1], [1, -1]]) / np.array([[0.1], [0.3]])
 _TREES_OWN = ("tested", "thresholds", "node_values", "paths", "turns", "leaf_values")
 
 
@@ -132,7 +133,11 @@ class Blender:
         best = functools.reduce(self._better, small)
         if best.loss < self._loss * (1 - _LARGE_GAIN):
             best = self._better(best, self._try(best.inputs, _LARGE))
-        return best if best.loss < self._loss * (1 - _REAL_GAIN) else None
+        # The model was chosen on these rows. Where they are few, trees that learn anything get the benefit
+        # of the doubt.
+        luck, constant = self._data.luck, np.full_like(best.totals, best.totals.mean())
+        learns = self._mean_loss(best.totals) < self._mean_loss(constant) * (1 - luck)
+        return best if best.loss < self._loss * (1 - _REAL_GAIN + _DOUBT * luck * learns) else None
 
     def _better(self, best: _Trial, costlier: _Trial) -> _Trial:
         return costlier if costlier.loss < best.loss * (1 - max(_REAL_GAIN, self._data.luck)) else best
@@ -201,25 +206,20 @@ class Blender:
 
     def _fit_shares(self, totals: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, float]:
         """The shares, drawn towards those `expected` as far as the rows are few, and the mean loss."""
-        labels, is_logistic = self._validation["labels"], self._task.fused_loss == "logistic"
-        weights = self._validation.get("weights", np.ones(len(labels)))
-        weights, parts = (
-            weights / weights.mean(),
-            np.column_stack([self._scores, totals, np.ones(len(labels))]),
-        )
-        noise = 1 if is_logistic else 2 * np.average((self._scores - labels) ** 2, weights=weights) + 1e-9
-
-        def summed_loss(fitted: np.ndarray) -> float:
-            scores = parts @ fitted
-            return weights @ (
-                np.logaddexp(0, scores) - labels * scores if is_logistic else (scores - labels) ** 2
-            )
+        parts = np.column_stack([self._scores, totals, np.ones(len(totals))])
+        noise = 1 if self._task.fused_loss == "logistic" else 2 * self._mean_loss(self._scores) + 1e-9
 
         def objective(fitted: np.ndarray) -> float:
-            return summed_loss(fitted) / noise + np.sum((_PRIOR @ (fitted[:2] - expected)) ** 2) / 2
+            pull = np.sum((_PRIOR @ (fitted[:2] - expected)) ** 2) / 2
+            return self._mean_loss(parts @ fitted) * len(totals) / noise + pull
 
         fitted = optimize.minimize(objective, [*expected, 0], bounds=[(0, None), (0, None), (None, None)]).x
-        return fitted[:2] / [1, self._calibrator.scale], summed_loss(fitted) / len(labels)
+        return fitted[:2] / [1, self._calibrator.scale], self._mean_loss(parts @ fitted)
+
+    def _mean_loss(self, scores: np.ndarray) -> float:
+        labels, is_logistic = self._validation["labels"], self._task.fused_loss == "logistic"
+        losses = np.logaddexp(0, scores) - labels * scores if is_logistic else (scores - labels) ** 2
+        return float(np.average(losses, weights=self._validation.get("weights")))
 
     @property
     def _shares(self) -> np.ndarray:

@@ -16,6 +16,9 @@ _MOST_LEAVES = 6400  # in all trees. Serving tests every node.
 _PATIENCE = 100  # trees
 
 
+_FEWEST_ROWS = 30_000  # that a tree is grown on, copies included, where there are so many
+
+
 class Shape(NamedTuple):
     num_leaves: int
     learning_rate: float
@@ -24,7 +27,7 @@ class Shape(NamedTuple):
     @classmethod
     def for_rows(cls, rows: int, num_leaves: int) -> Shape:
         """More rows bear longer steps, and need them to converge within the bound on leaves."""
-        rate = np.clip(0.05 * (rows / 30_000) ** 0.5, 0.03, 0.15) * (num_leaves / 8) ** 0.5
+        rate = np.clip(0.05 * (rows / 30_000) ** 0.5, 0.06, 0.15) * (num_leaves / 8) ** 0.5
         return cls(num_leaves, float(rate), _MOST_LEAVES // num_leaves)
 
 
@@ -40,9 +43,9 @@ def grow(
         "num_leaves": shape.num_leaves,
         "learning_rate": shape.learning_rate,
         "feature_fraction": 0.5,
-        "bagging_fraction": min(1 / inputs.copies, 0.8),
+        "bagging_fraction": min(max(1 / inputs.copies, _FEWEST_ROWS / len(inputs.numbers)), 0.7),
         "bagging_freq": 1,
-        "lambda_l2": 5,
+        "lambda_l2": 3,
         "min_data_in_leaf": 10,
         "use_missing": False,
         "num_threads": 1,  # On cores that other jobs use too, OpenMP's threads take up to 50 times as long.
