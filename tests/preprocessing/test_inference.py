@@ -53,6 +53,8 @@ def log():
         ("same", ["x"] * ROWS),
         ("blank", [None] * ROWS),
         ("click", rng.integers(2, size=ROWS)),
+        (Numeric("floor"), rng.lognormal(7.3, 0.3, ROWS).astype(int)),
+        (Numeric("lent"), 25 * rng.integers(40, 800, ROWS)),
     ]
 
 
