@@ -15,6 +15,7 @@ BOUND = 5.0  # a normalised value stays within ±BOUND
 PRESENT = 1  # the first id after MISSING
 LARGEST = float(np.finfo(np.float32).max)
 DIVISORS = 1e-30, 1e30  # Between these, a float32 and its reciprocal are neither 0 nor infinite.
+_TAIL_RATIO, _FEWEST_IN_A_TAIL = 1.5, 30
 
 
 def default_bins(rows: int) -> int:
@@ -29,6 +30,14 @@ def quantile_edges(sample: np.ndarray, bins: int) -> list[float]:
     edges, repeats = np.unique(sample[len(sample) * np.arange(bins) // bins], return_counts=True)
     after_frequent = np.searchsorted(distinct, edges[repeats > 1]) + 1
     return np.union1d(edges[1:], distinct[after_frequent[after_frequent < len(distinct)]]).tolist()
+
+
+def tail_edges(sample: np.ndarray, bins: int) -> np.ndarray:
+    """Edges that divide the two outer bins ever more finely. Rare events and large labels lie there."""
+    sizes = len(sample) / bins / _TAIL_RATIO ** np.arange(1, 40)
+    sizes = sizes[sizes >= _FEWEST_IN_A_TAIL].astype(int)
+    edges = sample[np.r_[sizes, -sizes]]
+    return edges[edges > sample[:1]]
 
 
 def bin_ids(numbers: tf.Tensor, edges: Sequence[Sequence[float]]) -> tf.Tensor:

@@ -21,7 +21,16 @@ from tfctr.features.base import (
     Feature,
     Fitted,
 )
-from tfctr.features.bins import BOUND, DIVISORS, LARGEST, PRESENT, bin_ids, default_bins, quantile_edges
+from tfctr.features.bins import (
+    BOUND,
+    DIVISORS,
+    LARGEST,
+    PRESENT,
+    bin_ids,
+    default_bins,
+    quantile_edges,
+    tail_edges,
+)
 from tfctr.features.categorical import Categorical
 from tfctr.features.profile import (
     DURATIONS,
@@ -99,9 +108,10 @@ class Numeric(Feature):
     def fit(self, counted: Counted) -> Fitted:
         sample, encoding = counted.sample, self.encoding or "quantile"
         if encoding == "quantile":
+            edges = quantile_edges(sample, bins := self.bins or default_bins(counted.rows))
             return {
                 "encoding": "bins",
-                "edges": quantile_edges(sample, self.bins or default_bins(counted.rows)),
+                "edges": edges if self.bins else np.union1d(edges, tail_edges(sample, bins)).tolist(),
             }
         if encoding == "log_square":
             return {"encoding": "bins", "edges": _log_square_edges(sample)}
