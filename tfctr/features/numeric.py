@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from tfctr.preprocessing.lookup import Lookup
 
 PIECES = 12
+_TAIL, _BEYOND_THE_TAIL = 0.005, 5  # a share of the rows, and a number of them
 LIKE_COUNTS = "whole numbers, spread like counts"
 
 
@@ -118,7 +119,9 @@ class Numeric(Feature):
         if not len(sample):
             sample = np.zeros(1)
         if encoding == "piecewise":
-            shares = np.linspace(0, 1, (self.bins or PIECES) + 1).clip(0.005, 0.995)
+            shares = np.linspace(0, 1, (self.bins or PIECES) + 1).clip(_TAIL, 1 - _TAIL)
+            if not self.bins and (end := _BEYOND_THE_TAIL / len(sample)) < _TAIL / 2:
+                shares = np.r_[end, shares, 1 - end]  # Rare events and large labels lie in the tails.
             knots = np.unique(np.quantile(sample, shares, method="nearest"))
             # A rare flag has all of its quantiles in one place.
             knots = knots if len(knots) > 1 else np.unique(sample[[0, -1]])
