@@ -92,12 +92,9 @@ class RateCounter:
         # A new id is served with no position, so one that no other row has must train and validate without.
         for feature in encoder.schema.with_vocabulary:
             for field in encoder.fields_of[feature.name]:
-                own, inputs = (
-                    self.layout.rows(field.name),
-                    self._by_field[:, self.layout.index(field.name)],
-                )
-                inputs[inputs[:, COUNT] == 0, POSITION] = unknown = positions[own][0]
-                positions[own][by_id[own, TOTAL] == 0] = unknown
+                ids, inputs = self.layout.rows(field.name), self._by_field[:, self.layout.index(field.name)]
+                inputs[inputs[:, COUNT] == 0, POSITION] = unknown = positions[ids][0]
+                positions[ids][by_id[ids, TOTAL] == 0] = unknown
         self._by_id = np.column_stack([positions, _as_rates(by_id)])
 
     def inputs(self, pairs: np.ndarray) -> Inputs:
