@@ -120,7 +120,7 @@ def test_tune_resumes_and_writes_settings_that_train_takes(monkeypatch, tfctr_co
 
     monkeypatch.setattr(Calibrator, "calibration", lambda *_: [1.0, 0.0])  # A trial has none.
     monkeypatch.setattr(trainer, "fill_untrained_rows", lambda *_: None)
-    result = tfctr.train(data, config=config, output=tmp_path / "model")
+    result = tfctr.train(data, config=config, trees=False, output=tmp_path / "model")
     assert result.scores["validation"]["log_loss"] == pytest.approx(second[0]["loss"], abs=1e-5)
 
 

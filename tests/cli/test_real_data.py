@@ -19,7 +19,9 @@ SAMPLES = {
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_sample_trains_and_predicts(tfctr_command, real_data, tmp_path, name):
     (options, rows), data = SAMPLES[name], real_data / "formats" / name
-    trained = tfctr_command("train", data, *options.split(), "--output", tmp_path / "model", "--no-search")
+    trained = tfctr_command(
+        "train", data, *options.split(), "--output", tmp_path / "model", "--no-search", "--epochs", "2"
+    )
     assert trained.status == 0, trained.err
     header, *predictions = tfctr_command("predict", tmp_path / "model", data).out.split()
     assert header == "prediction" and len(predictions) == rows

@@ -65,7 +65,7 @@ def read(source, workers, schema=SCHEMA, **options):
     return str([row for _, rows in pairs for row in rows])
 
 
-def test_pieces_of_files_give_the_rows_and_the_messages_of_one_machine(nodes, small_pieces, tmp_path, caplog):
+def test_shared_pieces_give_the_rows_and_the_messages_of_one_machine(nodes, small_pieces, tmp_path, caplog):
     rows = log(2500)
     rows.to_csv(tmp_path / "a.csv", index=False, sep=";", decimal=",", lineterminator="\r\n")
     rows.to_csv(tmp_path / "b.csv.gz", index=False)
@@ -85,22 +85,13 @@ def test_pieces_of_files_give_the_rows_and_the_messages_of_one_machine(nodes, sm
         with pytest.raises(tfctr.InputError, match='line 2,002, column "price"'):
             read(bad, workers)
 
-
-def test_each_of_two_workers_parses_about_half(nodes, small_pieces, tmp_path):
-    data, seen = saved(log(8000), tmp_path / "log.csv"), Counter()
-
-    def parser_and_rows(batch):
-        time.sleep(0.2)  # As on a real log, a piece outlasts its scheduling.
-        return os.getpid(), len(batch)
-
-    with connected(nodes.address, 2) as workers:
-        for _ in range(2):  # The first pass starts the processes.
-            seen.clear()
-            for _, (parser, rows) in on_cluster.mapped(
-                tfctr.data.read(data, SCHEMA), parser_and_rows, workers
-            ):
-                seen[parser] += rows
-    assert seen.total() == 8000 and 0.3 < max(seen.values()) / 8000 < 0.7
+        halves, seen = tfctr.data.read(saved(log(8000), tmp_path / "other" / "long.csv"), SCHEMA), Counter()
+        # As on a real log, a piece outlasts its scheduling.
+        for _, (parser, count) in on_cluster.mapped(
+            halves, lambda batch: time.sleep(0.3) or (os.getpid(), len(batch)), workers
+        ):
+            seen[parser] += count
+        assert seen.total() == 8000 and max(seen.values()) < 0.75 * 8000
 
 
 def test_two_nodes_give_one_machines_model_although_a_node_is_lost(

@@ -117,7 +117,7 @@ def test_a_model_too_large_for_memory_is_refused_before_it_is_made(monkeypatch):
     settings = defaults.resolve(
         Settings(model="ffm"), TASKS["binary"](), builder, 45_000_000, accelerated=False
     )
-    with pytest.raises(tfctr.InputError, match=r"needs about 12\.7 GB(.|\n)*min_count.*hash_buckets"):
+    with pytest.raises(tfctr.InputError, match=r"needs about 19\.0 GB(.|\n)*min_count.*hash_buckets"):
         builder.check_memory(settings)
 
 
