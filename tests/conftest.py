@@ -1,4 +1,3 @@
-import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -18,13 +17,6 @@ def pytest_runtest_setup(item):
     names = ("fcba2b3/exports/stacked", "fcba2b3/keras/stacked", "keras_file_of_the_first_release")
     if any(name in item.nodeid for name in names) and Version(version("keras")) < Version("3.16"):
         pytest.skip("saved with a later Keras")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _short_collections():
-    """TensorFlow keeps the graphs that it has traced, and each full collection would go through them all."""
-    gc.collect()
-    gc.freeze()
 
 
 @pytest.fixture(scope="session")

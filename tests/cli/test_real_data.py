@@ -4,6 +4,8 @@ import pytest
 
 import tfctr
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = {
     "deepctr/criteo_sample.txt": ("--label label", 200),
     "deepctr/criteo_sample.tr.tfrecords": ("--label label", 160),

@@ -14,6 +14,8 @@ import tfctr
 from tests.logs import clicks, log, saved, shuffled
 from tests.shortcuts import skip_signatures_and_report
 
+pytestmark = pytest.mark.slow
+
 TEST, CHANCES = clicks(2000, seed=9)
 SOURCE = """import keras, tfctr
 

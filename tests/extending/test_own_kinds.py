@@ -13,6 +13,8 @@ from tests.extending.own import Bearing
 from tests.logs import saved
 from tfctr.saved_model.runtime_process import RuntimeProcess
 
+pytestmark = pytest.mark.slow
+
 
 def visits(rows, seed, shops=10):
     random = np.random.default_rng(seed)

@@ -15,6 +15,8 @@ from tfctr.data import LABEL
 from tfctr.pipeline.components.schema_gen import schema_gen
 from tfctr.tasks.label import label_array
 
+pytestmark = pytest.mark.slow
+
 BOTH = {"label": "click,purchase", "ignore": ["spent"]}
 
 

@@ -12,6 +12,8 @@ from tfctr.registry import TASKS
 from tfctr.training import checkpoints, loop
 from tfctr.training.engines import one_thread
 
+pytestmark = pytest.mark.slow
+
 # Batches this large are split among threads, which changes their rounding.
 OPTIONS = {"model": "deepfm", "hidden_units": "128,64", "batch_size": 2048, "dropout": 0.3, "epochs": 3}
 OPTIONS |= {"label": "click", "search": False, "threads": 1}

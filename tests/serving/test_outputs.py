@@ -16,6 +16,8 @@ from tfctr.cli import build_app
 from tfctr.saved_model import recommender
 from tfctr.serving import Client
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"search": False, "epochs": 2, "embedding_dim": 4}
 
 
