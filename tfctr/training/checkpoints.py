@@ -17,7 +17,7 @@ CHECKPOINT_COST = 20  # For a large model, wait this many times as long as one t
 class Checkpoints(Keeper):
     def __init__(self, folder: Path, cluster: Cluster) -> None:
         folder.mkdir(exist_ok=True)
-        self._folder, self._file, self._cluster = folder, folder / "checkpoint", cluster
+        self._file, self._cluster = folder / "checkpoint", cluster
         self._due = time.perf_counter() + CHECKPOINT_SECONDS
 
     def resume(self, state: Arrays) -> History:

@@ -113,12 +113,16 @@ class Loop:
                 history.points.append((check / schedule.checks_an_epoch, training_loss, loss, speed))
                 if loss is None or check == 1 or loss < history.best_loss:
                     history.best_check = check
-                    _copy_out(weights, best)
+                    if best:
+                        _copy_out(weights, best)
             stale = loss is not None and history.checks_without_gain >= schedule.patience
             if self.on_check(history) or stale or check == schedule.checks:
                 break
             self.keeper.save(state, history)
-        _swap(*((weights, best) if best else (averaged, means)))
+        if best:
+            _swap(weights, best)
+        else:
+            _swap(averaged, means)
         return history
 
     def _learn(self, check: int) -> tuple[float, float]:
@@ -143,7 +147,7 @@ def _averaging(weights: Arrays, means: Arrays, check: int) -> Iterator[None]:
 
 
 def _copy_out(weights: Arrays, copies: Arrays) -> None:
-    for weight, copy in zip(weights.values(), copies.values(), strict=False):
+    for weight, copy in zip(weights.values(), copies.values(), strict=True):
         with in_place(weight) as values:
             copy.reshape(-1)[:] = values
 

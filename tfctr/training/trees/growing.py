@@ -14,8 +14,6 @@ from tfctr.training.trees.inputs import Inputs
 
 _MOST_LEAVES = 6400  # in all trees. Serving tests every node.
 _PATIENCE = 100  # trees
-
-
 _FEWEST_ROWS = 30_000  # that a tree is grown on, copies included, where there are so many
 
 
